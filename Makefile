@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV = .venv
+BIN = $(VENV)/bin
+
+.PHONY: test lint demo format system-packages clean
+
+test: system-packages $(VENV)/installed
+	$(BIN)/pytest $(ARGS)
+
+demo: system-packages $(VENV)/installed
+	$(BIN)/python -m tests.demo
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/installed
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+system-packages:
+	@packaging/install-dev-packages
+
+$(VENV)/installed: pyproject.toml packaging/hatch_build.py $(wildcard csrc/*) | system-packages
+	$(PYTHON) -m venv $(VENV)
+	WERROR=1 $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist

@@ -1,0 +1,28 @@
+OUT ?= ../build
+PYTHON ?= python3
+CFLAGS ?= -O2
+
+# The project's own builds set WERROR=1; a user's newer compiler must not break an install.
+WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes $(if $(WERROR),-Werror)
+COMPILE = $(CC) -std=gnu11 -D_GNU_SOURCE -fstack-protector-strong $(WARNINGS) $(CPPFLAGS) $(CFLAGS)
+PYTHON_HEADERS = $(shell "$(PYTHON)" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+
+.PHONY: all programs
+all: programs $(OUT)/_syscalls.abi3.so
+programs: $(OUT)/cdi-hook $(OUT)/cdi-cuda-probe
+
+$(OUT):
+	mkdir -p $@
+
+$(OUT)/cdi-hook: launcher.c | $(OUT)
+	$(COMPILE) -DEDITABLE_SOURCES='"$(EDITABLE_SOURCES)"' -static -s -o $@ $< $(LDFLAGS)
+
+$(OUT)/cdi-cuda-probe: probe.c sandbox.c seccomp.c syscalls.c $(wildcard *.h) | $(OUT)
+	$(COMPILE) -Wl,-z,relro,-z,now -o $@ $(filter %.c,$^) $(LDFLAGS) -ldl
+
+$(OUT)/_syscalls.c: bindings.py | $(OUT)
+	"$(PYTHON)" bindings.py $@
+
+$(OUT)/_syscalls.abi3.so: $(OUT)/_syscalls.c syscalls.c syscalls.h
+	$(COMPILE) -Wno-unused-parameter -Wno-missing-field-initializers -I. -isystem "$(PYTHON_HEADERS)" \
+		-fPIC -shared -o $@ $(filter %.c,$^) $(LDFLAGS)

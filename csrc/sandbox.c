@@ -1,0 +1,183 @@
+#include "sandbox.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/mount.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "seccomp.h"
+#include "syscalls.h"
+
+/* A compat libcuda maps about 100 MB and writes to about 2. */
+#define MAX_ADDRESS_SPACE (768UL << 20)
+#define MAX_PRIVATE_MEMORY (128UL << 20)
+
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
+
+/* <sys/mount.h> clashes with <linux/mount.h> in some glibc releases. */
+static long change_mount(const char *path, unsigned long flags)
+{
+	return syscall(SYS_mount, NULL, path, NULL, flags, NULL);
+}
+
+static long attach_mount(int mount, int folder, const char *name)
+{
+	return syscall(SYS_move_mount, mount, "", folder, name,
+		       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+}
+
+static bool write_text(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	return fd >= 0 && write(fd, text, strlen(text)) >= 0 && close(fd) == 0;
+}
+
+static bool map_to_root(const char *path, unsigned id)
+{
+	char line[32];
+
+	snprintf(line, sizeof(line), "0 %u 1", id);
+	return write_text(path, line);
+}
+
+const char *sandbox_unshare(void)
+{
+	const int kinds = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
+	unsigned uid = geteuid(), gid = getegid();
+
+	/* A hook needs no user namespace, and may not be allowed one. A plain user does. */
+	if (unshare(kinds) == 0)
+		return NULL;
+	if (errno != EPERM || unshare(kinds | CLONE_NEWUSER) < 0)
+		return "make namespaces";
+	if (!write_text("/proc/self/setgroups", "deny") || !map_to_root("/proc/self/uid_map", uid) ||
+	    !map_to_root("/proc/self/gid_map", gid))
+		return "map the user";
+	return NULL;
+}
+
+static int clone_regular_file(const char *path)
+{
+	struct stat status;
+	int fd = open_in_root(AT_FDCWD, path, O_PATH, true);
+
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return -1;
+	if (!S_ISREG(status.st_mode)) {
+		errno = EINVAL;
+		return -1;
+	}
+	return (int)syscall(SYS_open_tree, fd, "", OPEN_TREE_CLONE | AT_EMPTY_PATH);
+}
+
+static int new_tmpfs(void)
+{
+	long context = syscall(SYS_fsopen, "tmpfs", 0);
+
+	if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return -1;
+	return (int)syscall(SYS_fsmount, context, 0, 0);
+}
+
+static bool make_read_only(const char *path)
+{
+	struct statvfs status;
+
+	/* noexec stays: a user namespace may not lift it, and the container will meet it too. */
+	return statvfs(path, &status) == 0 &&
+	       change_mount(path, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV |
+					  (status.f_flag & ST_NOEXEC ? MS_NOEXEC : 0)) == 0;
+}
+
+const char *sandbox_show_only(int count, char *const *paths)
+{
+	int files[SANDBOX_MAX_FILES];
+
+	/* First, so that nothing below propagates to the host. */
+	if (change_mount("/", MS_REC | MS_PRIVATE) < 0)
+		return "make mounts private";
+	for (int i = 0; i < count; i++)
+		if ((files[i] = clone_regular_file(paths[i])) < 0)
+			return "take a library";
+
+	int stage = new_tmpfs();
+
+	if (stage < 0 || attach_mount(stage, AT_FDCWD, "") < 0 || fchdir(stage) < 0)
+		return "mount an empty root";
+	for (int i = 0; i < count; i++) {
+		char name[16];
+
+		snprintf(name, sizeof(name), "%d", i);
+		if (mknod(name, S_IFREG | 0444, 0) < 0 || attach_mount(files[i], stage, name) < 0 ||
+		    !make_read_only(name))
+			return "mount a library";
+	}
+	/* pivot_root fails on an initramfs; chroot is as tight once sandbox_lock has run. */
+	if (!make_read_only(".") || chroot(".") < 0)
+		return "enter the empty root";
+	return NULL;
+}
+
+static bool close_all_but(int kept)
+{
+	struct rlimit open_files;
+
+	for (int fd = 0; fd < kept; fd++)
+		close(fd);
+	if (syscall(SYS_close_range, kept + 1, ~0U, 0) == 0)
+		return true;
+	/* close_range came with Linux 5.9. */
+	if (getrlimit(RLIMIT_NOFILE, &open_files) < 0)
+		return false;
+	for (rlim_t fd = (rlim_t)kept + 1; fd < open_files.rlim_cur; fd++)
+		close((int)fd);
+	return true;
+}
+
+static bool lower_limit(int resource, rlim_t most)
+{
+	struct rlimit limit;
+
+	if (getrlimit(resource, &limit) < 0)
+		return false;
+	limit.rlim_cur = limit.rlim_max = limit.rlim_max < most ? limit.rlim_max : most;
+	return setrlimit(resource, &limit) == 0;
+}
+
+static bool drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return syscall(SYS_capset, &header, none) == 0;
+}
+
+const char *sandbox_lock(int kept)
+{
+	if (!close_all_but(kept))
+		return "close descriptors";
+	if (!lower_limit(RLIMIT_AS, MAX_ADDRESS_SPACE) ||
+	    !lower_limit(RLIMIT_DATA, MAX_PRIVATE_MEMORY) || !lower_limit(RLIMIT_NOFILE, 16) ||
+	    !lower_limit(RLIMIT_FSIZE, 0) || !lower_limit(RLIMIT_CORE, 0))
+		return "set limits";
+	/* Not dumpable: a crash must not start the host's core dump handler. */
+	if (!drop_capabilities() || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
+	    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+		return "drop privileges";
+	if (!allow_only_loading())
+		return "install the seccomp filter";
+	return NULL;
+}

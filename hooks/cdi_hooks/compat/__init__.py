@@ -1,0 +1,1 @@
+"""enable-cuda-compat: pick the host's libcuda or the image's."""

@@ -1,0 +1,94 @@
+"""Which container a hook is called for: from the runtime's state, a bundle, or a bare root."""
+
+from __future__ import annotations
+
+import os
+
+from cdi_hooks.errors import BadInput, FormatError
+from cdi_hooks.formats.oci import Config, State
+from cdi_hooks.linux.root import Root
+
+MAX_JSON_BYTES = 16 << 20
+HOW_TO_CALL = (
+    "pass the OCI state on stdin or with --container-spec FILE, or use --root DIR or --bundle DIR"
+)
+
+
+def _read_json_file(source: str | int) -> bytes:
+    with open(source, "rb", closefd=isinstance(source, str)) as file:
+        data = b""
+        while chunk := file.read(1 << 18):
+            data += chunk
+            if len(data) > MAX_JSON_BYTES:
+                raise FormatError(f"it is over {MAX_JSON_BYTES} bytes")
+        return data
+
+
+def _cause(error: Exception) -> object:
+    return error.strerror if isinstance(error, OSError) else error
+
+
+def read_state(path: str | None) -> State:
+    """From the file at `path`, or from stdin."""
+    if path is None and os.isatty(0):
+        raise BadInput("no container was given", HOW_TO_CALL)
+    try:
+        return State(_read_json_file(path or 0))
+    except (OSError, FormatError) as error:
+        where = f"in {path}" if path else "on stdin"
+        raise BadInput(f"cannot use the state {where}: {_cause(error)}", HOW_TO_CALL) from None
+
+
+class Container:
+    """Reads config.json and opens the root on first use, since not every hook needs them."""
+
+    def __init__(self, *, bundle: str = "", root_path: str = "", state: State | None = None):
+        self.bundle = bundle
+        self.state = state
+        self._root_path = root_path
+        self._config: Config | None = None
+        self._root: Root | None = None
+
+    @classmethod
+    def from_state(cls, state: State, cwd: str) -> Container:
+        if not state.bundle and not os.path.isabs(state.root):
+            raise BadInput('the state has no "bundle", so no root can be found', HOW_TO_CALL)
+        bundle = state.bundle and os.path.join(cwd, state.bundle)
+        return cls(bundle=bundle, root_path=state.root, state=state)
+
+    def config(self) -> Config:
+        if self._config is None:
+            path = os.path.join(self.bundle, "config.json")
+            try:
+                self._config = Config(_read_json_file(path))
+            except (OSError, FormatError) as error:
+                remedy = "name a bundle with a readable config.json, or use --root DIR"
+                raise BadInput(f"cannot use {path}: {_cause(error)}", remedy) from None
+        return self._config
+
+    def config_if_readable(self) -> Config | None:
+        try:
+            return self.config() if self.bundle else None
+        except BadInput:
+            return None
+
+    def root(self) -> Root:
+        if self._root is None:
+            self._root = self._open_root()
+        return self._root
+
+    def _open_root(self) -> Root:
+        path = self._root_path or self.config().root
+        if not path:
+            cause = f"{self.bundle}/config.json names no root"
+            raise BadInput(cause, 'set its "root.path", or use --root DIR')
+        path = os.path.join(self.bundle, path)
+        remedy = "name the folder that holds the container's files"
+        try:
+            root = Root(path)
+        except OSError as error:
+            raise BadInput(f"cannot open the root {path}: {error.strerror}", remedy) from None
+        if root.is_host_root():
+            with root:
+                raise BadInput(f"the root {path} is the host's own /", remedy)
+        return root

@@ -1,0 +1,36 @@
+"""Tables and JSON, and what the subcommands' parsers share."""
+
+import argparse
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from cdi_hooks.report import printable
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+
+def add_command(
+    commands: Commands,
+    name: str,
+    summary: str,
+    run: Callable[[argparse.Namespace], int],
+    *,
+    with_json: bool = False,
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(run=run)
+    if with_json:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(rows: Iterable[Sequence[object]]) -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

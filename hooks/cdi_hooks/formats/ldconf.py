@@ -1,0 +1,64 @@
+"""ld.so.conf, read exactly as ldconfig reads it, and musl's path file."""
+
+from cdi_hooks.errors import FormatError
+
+FOLDER, INCLUDE, IGNORED = "folder", "include", "ignored"
+MUSL_DEFAULT_FOLDERS = ["/lib", "/usr/local/lib", "/usr/lib"]
+
+_BLANKS = " \t\r\v\f"
+
+
+def _decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def parse(data: bytes) -> list[tuple[int, str, str]]:
+    """(line number, kind, value): a folder, an include pattern, or why the line has no effect."""
+    items = []
+    for number, raw in enumerate(_decode(data).split("\n"), 1):
+        line = raw.partition("\0")[0].partition("#")[0].lstrip(_BLANKS)
+        if line.startswith(("include ", "include\t")):
+            for pattern in line[8:].replace("\t", " ").split(" "):
+                if pattern.endswith("\r") and pattern != "\r":
+                    items.append((number, IGNORED, "its include ends in a carriage return"))
+                elif pattern:
+                    items.append((number, INCLUDE, pattern))
+        elif line.startswith("/"):
+            if folder := line.partition("=")[0].rstrip(_BLANKS).rstrip("/"):
+                items.append((number, FOLDER, folder))
+        elif line.startswith("\ufeff"):
+            if line[1:].strip(_BLANKS):
+                items.append((number, IGNORED, "it starts with a byte order mark"))
+        elif line and not line.lower().startswith(("hwcap ", "hwcap\t")):
+            items.append((number, IGNORED, "it is not an absolute path"))
+    return items
+
+
+def folders(data: bytes) -> list[str]:
+    return [value for _, kind, value in parse(data) if kind == FOLDER]
+
+
+def clean_folder(path: str) -> str:
+    """`path` as a conf line that means that folder and nothing else; the format has no quoting."""
+    if not path.startswith("/"):
+        raise FormatError("is not absolute")
+    if "\n" in path:
+        raise FormatError("holds a newline")
+    for char in path:
+        if char in "#=\x7f" or char < " ":
+            raise FormatError(f"holds {char!r}, which ld.so.conf cannot express")
+    cleaned = "".join(f"/{part}" for part in path.split("/") if part not in ("", "."))
+    if not cleaned:
+        raise FormatError("is the root, which ld.so.conf cannot express")
+    if cleaned.endswith(" "):
+        raise FormatError("ends in a space, which ld.so.conf cannot express")
+    return cleaned
+
+
+def serialize(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")
+
+
+def parse_musl_path(data: bytes) -> list[str]:
+    text = _decode(data).partition("\0")[0]
+    return [folder for folder in text.replace(":", "\n").split("\n") if folder]

@@ -1,0 +1,1 @@
+"""update-ldcache: make folders of libraries loadable."""

@@ -1,0 +1,152 @@
+"""Observe one folder of libraries, opening only the files that the cache does not account for."""
+
+from __future__ import annotations
+
+import os
+import stat
+
+from cdi_hooks.errors import FormatError
+from cdi_hooks.formats import elf, ldcache
+from cdi_hooks.formats.ldcache import Entry
+from cdi_hooks.linux.root import Folder, Identity, Root, identity
+
+
+class Library:
+    """One name in a folder that leads to a usable library."""
+
+    __slots__ = ("name", "soname", "flags", "hwcap", "inode", "is_link", "is_new", "is_mounted")
+
+    def __init__(self, name: str, known: Entry, inode: Identity, is_link: bool, is_new: bool):
+        self.name = name
+        self.soname = known.name or name
+        self.flags = known.flags
+        self.hwcap = known.hwcap
+        self.inode = inode
+        self.is_link = is_link
+        self.is_new = is_new
+        self.is_mounted = False
+
+
+class Scan:
+    def __init__(self) -> None:
+        self.libraries: dict[str, Library] = {}
+        self.live_entries: list[Entry] = []
+        self.not_links: set[str] = set()  # names that a soname link may not replace
+        self.passed_over: list[tuple[str, str]] = []
+        self.can_link = False
+
+
+def looks_like_library(name: str) -> bool:
+    """ldconfig's test, which keeps it from opening everything."""
+    if name.startswith(("lib", "ld-")):
+        return ".so" in name and ".#prelink#" not in name
+    return name.startswith(("ld.so.", "ld64.so."))
+
+
+def file_name(entry: Entry) -> str:
+    return entry.path.rpartition("/")[2]
+
+
+def is_usable(status: os.stat_result | None) -> bool:
+    """A committed image keeps an empty file wherever a library was once mounted."""
+    return bool(status and stat.S_ISREG(status.st_mode) and status.st_size >= elf.SMALLEST_FILE)
+
+
+def scan_folder(
+    root: Root, path: str, cached: list[Entry], *, is_hwcaps: bool, is_requested: bool
+) -> Scan:
+    scan = Scan()
+    folder = root.open_folder(path)
+    if folder is None:
+        return scan
+    with folder:
+        files = _usable_files(folder, {file_name(entry) for entry in cached}, scan)
+        scan.live_entries = [entry for entry in cached if file_name(entry) in files]
+        scan.not_links = {name for name, item in folder.entries.items() if not item.is_symlink()}
+        _identify(root, path, files, cached, is_hwcaps, scan)
+
+        is_mounted = root.is_mounted(path)
+        # The image's conf may name a volume, which is not ours to change.
+        scan.can_link = folder.is_writable() and (is_requested or not is_mounted)
+        if is_requested:
+            _mark_mounts(root, folder, files, is_mounted, scan)
+    return scan
+
+
+def _usable_files(folder: Folder, cached_names: set[str], scan: Scan) -> dict[str, os.stat_result]:
+    files = {}
+    for name in sorted(folder.entries):
+        if (name in cached_names or looks_like_library(name)) and (status := folder.stat(name)):
+            if is_usable(status):
+                files[name] = status
+            elif stat.S_ISREG(status.st_mode):
+                scan.passed_over.append(
+                    (name, "it is too short" if status.st_size else "it is empty")
+                )
+    return files
+
+
+def _identify(
+    root: Root,
+    path: str,
+    files: dict[str, os.stat_result],
+    cached: list[Entry],
+    is_hwcaps: bool,
+    scan: Scan,
+) -> None:
+    by_name = {file_name(entry): entry for entry in scan.live_entries}
+    # Where libfoo.so.1 is gone, libfoo.so's entry is no evidence of the file's soname.
+    doubted = {e.name.partition(".so")[0] + ".so" for e in cached if file_name(e) not in files}
+    # Of libfoo.so and libfoo.so.1, the longer is the soname.
+    by_inode = {
+        identity(files[name]): by_name[name]
+        for name in sorted(by_name, key=len)
+        if name not in doubted
+    }
+    opened: dict[Identity, Entry] = {}
+
+    for name, status in files.items():
+        inode, is_link = identity(status), name not in scan.not_links
+        known = by_name.get(name) or by_inode.get(inode)
+        # A file cached under its own name may have no soname; then each link to it is an entry.
+        if known and name not in by_name and file_name(known) in scan.not_links:
+            known = None
+        if known is None:
+            try:
+                known = opened.get(inode) or _read(root, f"{path}/{name}", is_hwcaps)
+            except FormatError as error:
+                scan.passed_over.append((name, str(error)))
+                continue
+            opened[inode] = known
+        scan.libraries[name] = Library(name, known, inode, is_link, inode not in by_inode)
+
+
+def _read(root: Root, path: str, is_hwcaps: bool) -> Entry:
+    try:
+        file = root.open_file(path)
+    except PermissionError:
+        raise FormatError("it may not be read") from None
+    if file is None:
+        raise FormatError("it is gone")
+    with file:
+        library = elf.SharedLibrary(file.read, file.size)
+        soname = library.soname or ""
+        if "/" in soname or soname in (".", ".."):
+            raise FormatError("its soname is a path")
+        hwcap = ldcache.named_hwcap(library.x86_isa_level()) if is_hwcaps else 0
+        return Entry(soname, path, ldcache.flags_for(library), hwcap)
+
+
+def _mark_mounts(
+    root: Root, folder: Folder, files: dict[str, os.stat_result], on_a_mount: bool, scan: Scan
+) -> None:
+    mounted = {
+        library.inode: folder.is_mount_point(name, files[name])
+        for name, library in scan.libraries.items()
+        if not library.is_link
+    }
+    for name, library in scan.libraries.items():
+        if library.inode in mounted:
+            library.is_mounted = mounted[library.inode]
+        else:  # A link out of the folder.
+            library.is_mounted = not on_a_mount and root.is_mounted(f"{folder.path}/{name}")

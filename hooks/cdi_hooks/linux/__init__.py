@@ -1,0 +1,1 @@
+"""Kernel mechanisms, with no policy."""

@@ -1,0 +1,91 @@
+"""A hook's plan: plain steps, each with its reason. --dry-run prints what a real run applies."""
+
+from __future__ import annotations
+
+import errno
+
+from cdi_hooks.errors import HookError
+from cdi_hooks.linux.root import Root
+
+_REMEDIES = {
+    errno.EROFS: "make that place writable while hooks run",
+    errno.ENOSPC: "free some space",
+    errno.EDQUOT: "raise the quota",
+    errno.EACCES: "run as a user who may change the container's root",
+    errno.EPERM: "run as a user who may change the container's root",
+    errno.EBUSY: "do not mount anything at that path",
+}
+
+
+def explain_os_error(action: str, error: OSError) -> HookError:
+    remedy = _REMEDIES.get(error.errno or 0, "check that path in the image")
+    return HookError(f"cannot {action}: {error.strerror}", remedy)
+
+
+class Step:
+    """The base says something and changes nothing."""
+
+    is_warning = False
+    is_optional = False  # If it fails, warn and go on.
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+        self.action = ""
+
+    def apply(self, root: Root) -> None:
+        pass
+
+    def __str__(self) -> str:
+        return f"{self.action}: {self.reason}" if self.action else self.reason
+
+
+class Note(Step):
+    pass
+
+
+class Caution(Step):
+    is_warning = True
+
+
+class WriteFile(Step):
+    def __init__(self, path: str, data: bytes, reason: str, *, optional: bool = False) -> None:
+        super().__init__(reason)
+        self.action = f"write {path}"
+        self.path = path
+        self.data = data
+        self.is_optional = optional
+
+    def apply(self, root: Root) -> None:
+        root.write(self.path, self.data)
+
+
+class RemoveFile(Step):
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(reason)
+        self.action = f"remove {path}"
+        self.path = path
+
+    def apply(self, root: Root) -> None:
+        root.remove(self.path)
+
+
+class MakeLink(Step):
+    def __init__(self, path: str, target: str, reason: str) -> None:
+        super().__init__(reason)
+        self.action = f"link {path} -> {target}"
+        self.path = path
+        self.target = target
+
+    def apply(self, root: Root) -> None:
+        root.symlink(self.path, self.target)
+
+
+def set_file(
+    path: str, old: bytes | None, new: bytes | None, reason: str, *, optional: bool = False
+) -> list[Step]:
+    """The step, if any, that takes a file from `old` to `new`. None is no file."""
+    if new == old:
+        return []
+    if new is None:
+        return [RemoveFile(path, reason)]
+    return [WriteFile(path, new, reason, optional=optional)]

@@ -1,0 +1,34 @@
+"""What a hook says on stderr."""
+
+import os
+
+
+def printable(text: str) -> str:
+    """Escape whatever could break a line or steer a terminal; names come from the image."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+class Reporter:
+    def __init__(self) -> None:
+        self.source = "cdi-hook"
+        self.verbose = False
+        self.quiet = False
+
+    def debug(self, text: str) -> None:
+        if self.verbose and not self.quiet:
+            self._say(text)
+
+    def warn(self, text: str) -> None:
+        if not self.quiet:
+            self._say(f"warning: {text}")
+
+    def error(self, text: str) -> None:
+        self._say(f"error: {text}")
+
+    def _say(self, text: str) -> None:
+        try:
+            os.write(2, f"{self.source}: {printable(text)}\n".encode())
+        except OSError:
+            pass  # A reader that went away must not stop the container.

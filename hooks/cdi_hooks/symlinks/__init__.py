@@ -1,0 +1,1 @@
+"""create-symlinks: make links in the container."""
