@@ -1,14 +1,16 @@
 PYTHON ?= python3
 VENV = .venv
 BIN = $(VENV)/bin
+# Containers and debootstrap need root.
+AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
 .PHONY: test lint demo format system-packages clean
 
 test: system-packages $(VENV)/installed
-	$(BIN)/pytest $(ARGS)
+	$(AS_ROOT) $(BIN)/pytest $(ARGS)
 
 demo: system-packages $(VENV)/installed
-	$(BIN)/python -m tests.demo
+	$(AS_ROOT) $(BIN)/python -m tests.demo
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -52,11 +52,14 @@ class _Candidate:
         )
 
 
+def _is_short_name(name: str, soname: str) -> bool:
+    return name.endswith(".so") and soname.startswith(name)
+
+
 def _cache_name(library: Library) -> str:
     """A link such as libfoo.so gets an entry of its own; all else goes by its soname."""
-    name = library.name
-    if library.is_link and name.endswith(".so") and library.soname.startswith(name):
-        return name
+    if library.is_link and _is_short_name(library.name, library.soname):
+        return library.name
     return library.soname
 
 
@@ -112,10 +115,11 @@ class Merge:
             entries = cached.get(name, [])
             if may_change or not entries:
                 entries = [self._entry_for(place, scan, name, best, may_change, entries)]
+                entries += _revived_links(place, scan, entries[0])
             for entry in entries:
                 candidate = self._add(entry, rank)
                 candidate.is_devices = is_devices
-                candidate.loads_uncached = place.is_system and name in scan.libraries
+                candidate.loads_uncached = place.is_system and entry.name in scan.libraries
 
     def _entry_for(
         self,
@@ -153,7 +157,8 @@ class Merge:
         by_ldconfig = rivals[0]
         if not self._may_change(name, any(rival.is_devices for rival in rivals)):
             rivals.sort(key=self._seniority)
-            if rivals[0] is not by_ldconfig:
+            # The loader's two names, in /lib64 and in its real folder, are one file.
+            if rivals[0] is not by_ldconfig and not name.startswith("ld-"):
                 kept, other = rivals[0].entry.path, by_ldconfig.entry.path
                 self.steps.append(Note(f"{kept} stays ahead of {other}: the image loads it today"))
         return [rival.entry for rival in rivals]
@@ -161,6 +166,17 @@ class Merge:
     def _seniority(self, candidate: _Candidate) -> tuple[int, bool]:
         position = self._old_position.get(candidate.entry, len(self._old_position))
         return position, not candidate.loads_uncached
+
+
+def _revived_links(place: Place, scan: Scan, linked: Entry) -> list[Entry]:
+    """create-symlinks runs first, so its libcuda.so dangles until the soname link is made."""
+    if linked.path != f"{place.path}/{linked.name}":
+        return []
+    return [
+        Entry(name, f"{place.path}/{name}", linked.flags, linked.hwcap)
+        for name in scan.waiting_links.get(linked.name, [])
+        if _is_short_name(name, linked.name)
+    ]
 
 
 def _is_claimed(library: Library, claim: str, folder_has_mounts: bool) -> bool:

@@ -32,6 +32,7 @@ class Scan:
         self.libraries: dict[str, Library] = {}
         self.live_entries: list[Entry] = []
         self.not_links: set[str] = set()  # names that a soname link may not replace
+        self.waiting_links: dict[str, list[str]] = {}  # by target, which is missing or empty
         self.passed_over: list[tuple[str, str]] = []
         self.can_link = False
 
@@ -64,6 +65,10 @@ def scan_folder(
         scan.live_entries = [entry for entry in cached if file_name(entry) in files]
         scan.not_links = {name for name, item in folder.entries.items() if not item.is_symlink()}
         _identify(root, path, files, cached, is_hwcaps, scan)
+
+        for name in sorted(folder.entries.keys() - files.keys() - scan.not_links):
+            if looks_like_library(name) and (target := root.readlink(f"{path}/{name}")):
+                scan.waiting_links.setdefault(target.removeprefix(f"{path}/"), []).append(name)
 
         is_mounted = root.is_mounted(path)
         # The image's conf may name a volume, which is not ours to change.

@@ -1,0 +1,55 @@
+"""Small real libraries and programs, compiled on the spot."""
+
+import functools
+import json
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.support.downloads import tool
+
+_COMPILERS = {"native": ["gcc"], "i386": ["gcc", "-m32"], "aarch64": ["aarch64-linux-gnu-gcc"]}
+
+
+@functools.cache
+def compile_c(source, compiler, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        command = [tool(compiler), "-x", "c", "-", "-x", "none", "-o", f"{folder}/out", *flags]
+        subprocess.run(command, input=source, text=True, check=True)
+        return Path(folder, "out").read_bytes()
+
+
+def library(soname, *flags, arch="native"):
+    compiler, *arch_flags = _COMPILERS[arch]
+    name = [f"-Wl,-soname,{soname}"] if soname else []
+    source = "int answer(void) { return 42; }"
+    return compile_c(source, compiler, *arch_flags, "-shared", "-fPIC", "-nostdlib", *name, *flags)
+
+
+def loads_program(compiler="gcc"):
+    return compile_c((Path(__file__).parent / "loads.c").read_text(), compiler, "-ldl")
+
+
+def compat_note(cuda, branches, brands=(1, 2, 7, 8, 9, 10, 11, 12, 13, 14)):
+    return json.dumps({"format": 1, "CUDA version": cuda, "driver": branches, "device": brands})
+
+
+def stand_in_libcuda(level, *flags, note=None, on_load="", headers=()):
+    """A stand-in for libcuda, for versions that cannot be fetched and for injected faults."""
+    includes = ("errno.h", "fcntl.h", "signal.h", "stdio.h", "stdlib.h", "unistd.h", *headers)
+    source = "#define _GNU_SOURCE\n" + "".join(f"#include <{name}>\n" for name in includes)
+    source += f"""
+        static int level = {level};
+        __attribute__((constructor)) static void on_load(void) {{ {on_load} }}
+        int cuDriverGetVersion(int *out) {{ *out = level; return 0; }}
+    """
+    if note is not None:
+        body = note.encode()
+        raw = struct.pack("<III", 19, len(body), 0) + b"NVIDIA Corporation\0\0" + body
+        raw += bytes(-len(raw) % 4)
+        source += f"""
+            __attribute__((section(".note.cuda.fwd_compatibility"), used, aligned(4)))
+            static const unsigned char note[] = {{ {",".join(map(str, raw))} }};
+        """
+    return compile_c(source, "gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", *flags)

@@ -1,0 +1,118 @@
+"""Root folders for tests, the hook run by hand on them, and glibc's ldconfig as the oracle."""
+
+import os
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import compiled
+from tests.support.downloads import minbase, tool
+
+BIN = Path(sys.executable).parent
+CDI_HOOK, CDI_HOOKCTL = BIN / "cdi-hook", BIN / "cdi-hookctl"
+MULTIARCH = f"/usr/lib/{os.uname().machine}-linux-gnu"
+STANDARD_CONF = "include /etc/ld.so.conf.d/*.conf\n"
+
+
+def run(*command, status=0, **options):
+    """`status=None` accepts any."""
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        timeout=options.pop("timeout", 120),
+        **options,
+    )
+    assert status in (None, done.returncode), f"{done.returncode}: {done.stdout}{done.stderr}"
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def folder_flags(*folders):
+    return [f"--folder={folder}" for folder in folders]
+
+
+class Tree:
+    def __init__(self, path):
+        self.path = Path(path)
+        self.path.mkdir(parents=True, exist_ok=True)
+
+    def __truediv__(self, inside):
+        return self.path / str(inside).lstrip("/")
+
+    def _vacate(self, inside):
+        (self / inside).parent.mkdir(parents=True, exist_ok=True)
+        (self / inside).unlink(missing_ok=True)
+        return self / inside
+
+    def write(self, inside, content, mode=0o644):
+        path = self._vacate(inside)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        path.chmod(mode)
+        return path
+
+    def link(self, inside, target):
+        self._vacate(inside).symlink_to(target)
+
+    def library(self, inside, soname=..., *flags, arch="native"):
+        """The soname defaults to the name up to the major version."""
+        if soname is ...:
+            stem, _, version = Path(inside).name.partition(".so.")
+            soname = f"{stem}.so.{version.split('.')[0]}"
+        return self.write(inside, compiled.library(soname, *flags, arch=arch))
+
+    def hook(self, name, *flags, **options):
+        return run(CDI_HOOK, name, "--root", self.path, *flags, **options)
+
+    def update(self, *folders):
+        return self.hook("update-ldcache", "--debug", *folder_flags(*folders))
+
+    def ldconfig(self, *flags):
+        """The image's own, in a chroot: `ldconfig -r` resolves some links on the host."""
+        if not (self / "/sbin/ldconfig").exists():
+            self.write("/sbin/ldconfig", (minbase() / "sbin/ldconfig").read_bytes(), 0o755)
+        return run(tool("chroot"), self.path, "/sbin/ldconfig", "--ignore-aux-cache", *flags)
+
+    def cache(self):
+        """The cache as glibc reads it, in order: (name, kind, path)."""
+        listing = run(minbase() / "sbin/ldconfig", "-p", "-C", self / "/etc/ld.so.cache").stdout
+        rows = [line.strip().split(" => ") for line in listing.splitlines() if " => " in line]
+        return [(*left.removesuffix(")").split(" (", 1), path) for left, path in rows]
+
+    def cached(self, name):
+        return [path for entry, _, path in self.cache() if entry == name]
+
+    def links(self):
+        """The links that lead somewhere; ldconfig deletes the others, and the hook does not."""
+        found = (p for p in self.path.rglob("lib*.so*") if p.is_symlink() and p.exists())
+        return {str(path.relative_to(self.path)): os.readlink(path) for path in found}
+
+    def snapshot(self):
+        """Changes if any file is added, removed, replaced or written."""
+        files = {}
+        for folder, folders, names in os.walk(self.path):
+            for path in (os.path.join(folder, name) for name in folders + names):
+                s = os.lstat(path)
+                written = () if stat.S_ISDIR(s.st_mode) else (s.st_size, s.st_mtime_ns)
+                files[path] = (s.st_ino, s.st_mode, *written)
+        return files
+
+    def assert_agrees_with_ldconfig(self, *folders):
+        """Ours, and ldconfig on an untouched copy that is given our conf files."""
+        with tempfile.TemporaryDirectory() as scratch:
+            twin = Tree(scratch)
+            run("cp", "-a", f"{self.path}/.", twin.path)
+            self.update(*folders)
+            for conf in self.path.glob("etc/ld.so.conf*"):
+                copy = shutil.copytree if conf.is_dir() else shutil.copy
+                extra = {"dirs_exist_ok": True} if conf.is_dir() else {}
+                copy(conf, twin / "etc" / conf.name, **extra)
+            twin.ldconfig()
+            assert self.cache() == twin.cache()
+            assert self.links() == twin.links()
