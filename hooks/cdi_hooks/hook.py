@@ -17,6 +17,10 @@ class Hook:
     def __init__(self, options: Options) -> None:
         """Check the flags' values, before anything is read. Raises BadInput."""
 
+    def lock(self, container: Container) -> None:
+        """Keep other hooks out from before the plan until the process ends. Not in a dry run."""
+        container.root().lock()
+
     def plan(self, container: Container) -> list[Step]:
         """Observe and decide. Changes nothing."""
         raise NotImplementedError

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import errno
 
+from cdi_hooks.container import Container
 from cdi_hooks.errors import HookError
-from cdi_hooks.linux.root import Root
 
 _REMEDIES = {
     errno.EROFS: "make that place writable while hooks run",
@@ -32,7 +32,7 @@ class Step:
         self.reason = reason
         self.action = ""
 
-    def apply(self, root: Root) -> None:
+    def apply(self, container: Container) -> None:
         pass
 
     def __str__(self) -> str:
@@ -47,6 +47,15 @@ class Caution(Step):
     is_warning = True
 
 
+class Decision(Step):
+    """What the hook chose, in a word or two, and why. It goes to the log."""
+
+    def __init__(self, result: str, reason: str, *, is_warning: bool = False) -> None:
+        super().__init__(reason)
+        self.result = result
+        self.is_warning = is_warning
+
+
 class WriteFile(Step):
     def __init__(self, path: str, data: bytes, reason: str, *, optional: bool = False) -> None:
         super().__init__(reason)
@@ -55,8 +64,8 @@ class WriteFile(Step):
         self.data = data
         self.is_optional = optional
 
-    def apply(self, root: Root) -> None:
-        root.write(self.path, self.data)
+    def apply(self, container: Container) -> None:
+        container.root().write(self.path, self.data)
 
 
 class RemoveFile(Step):
@@ -65,8 +74,8 @@ class RemoveFile(Step):
         self.action = f"remove {path}"
         self.path = path
 
-    def apply(self, root: Root) -> None:
-        root.remove(self.path)
+    def apply(self, container: Container) -> None:
+        container.root().remove(self.path)
 
 
 class MakeLink(Step):
@@ -76,8 +85,8 @@ class MakeLink(Step):
         self.path = path
         self.target = target
 
-    def apply(self, root: Root) -> None:
-        root.symlink(self.path, self.target)
+    def apply(self, container: Container) -> None:
+        container.root().symlink(self.path, self.target)
 
 
 def set_file(

@@ -141,7 +141,7 @@ def _find_container(options: Options, cwd: str) -> Container:
 def _run(hook: Hook, container: Container, dry_run: bool, reporter: Reporter) -> None:
     try:
         if not dry_run:
-            container.root().lock()
+            hook.lock(container)
         steps = hook.plan(container)
     except OSError as error:
         raise explain_os_error(f"read {error.filename or 'the container'}", error) from None
@@ -158,7 +158,7 @@ def _run(hook: Hook, container: Container, dry_run: bool, reporter: Reporter) ->
 def _apply(step: Step, container: Container, reporter: Reporter) -> None:
     (reporter.warn if step.is_warning else reporter.debug)(str(step))
     try:
-        step.apply(container.root())
+        step.apply(container)
     except OSError as error:
         failure = explain_os_error(step.action, error)
         if not step.is_optional:

@@ -27,12 +27,30 @@ def _object(value: object, name: str) -> dict[str, object]:
     return value
 
 
+def _list(fields: dict[str, object], key: str) -> list[object]:
+    value = fields.get(key)
+    if value is None:
+        return []
+    if not isinstance(value, list):
+        raise FormatError(f'its "{key}" is not a list')
+    return value
+
+
+def _annotations(fields: dict[str, object]) -> dict[str, str]:
+    given = _object(fields.get("annotations"), "annotations")
+    return {key: value for key, value in given.items() if isinstance(value, str)}
+
+
 class State:
     def __init__(self, data: bytes) -> None:
         fields = parse_object(data)
         if isinstance(fields.get("root"), dict):
             raise FormatError("it is a config.json")
         self.id = _text(fields, "id")
+        self.status = _text(fields, "status")
+        # In the hook's PID namespace. crun gives 0 at createContainer and poststop.
+        self.pid = pid if type(pid := fields.get("pid")) is int and 0 < pid < 1 << 31 else 0
+        self.annotations = _annotations(fields)
         self.bundle = _text(fields, "bundle")
         self.root = _text(fields, "root")  # crun's addition; may be relative to the bundle
 
@@ -47,7 +65,18 @@ class Config:
     def __init__(self, data: bytes) -> None:
         fields = parse_object(data)
         self.root = _text(_object(fields.get("root"), "root"), "path")
-        mounts = fields.get("mounts") or []
-        if not isinstance(mounts, list):
-            raise FormatError('its "mounts" is not a list')
-        self.mounts = [Mount(_object(mount, "mounts")) for mount in mounts]
+        self.mounts = [Mount(_object(mount, "mounts")) for mount in _list(fields, "mounts")]
+        self.annotations = _annotations(fields)
+        process, linux = (_object(fields.get(key), key) for key in ("process", "linux"))
+        self.env = parse_environment([x for x in _list(process, "env") if isinstance(x, str)])
+        self.device_paths = [_text(_object(x, "devices"), "path") for x in _list(linux, "devices")]
+        self.cgroups_path = _text(linux, "cgroupsPath")
+        self.has_intel_rdt = linux.get("intelRdt") is not None
+        # By type: the path of the namespace to join, or "" for a new one.
+        namespaces = [_object(item, "namespaces") for item in _list(linux, "namespaces")]
+        self.namespaces = {_text(item, "type"): _text(item, "path") for item in namespaces}
+
+
+def parse_environment(entries: list[str]) -> dict[str, str]:
+    """The last of two entries with one name wins, as under runc and crun."""
+    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
