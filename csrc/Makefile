@@ -17,10 +17,10 @@ $(OUT):
 $(OUT)/cdi-hook: launcher.c | $(OUT)
 	$(COMPILE) -DEDITABLE_SOURCES='"$(EDITABLE_SOURCES)"' -static -s -o $@ $< $(LDFLAGS)
 
-$(OUT)/cdi-cuda-probe: probe.c sandbox.c seccomp.c syscalls.c $(wildcard *.h) | $(OUT)
+$(OUT)/cdi-cuda-probe: probe.c nvml.c sandbox.c seccomp.c syscalls.c $(wildcard *.h) | $(OUT)
 	$(COMPILE) -Wl,-z,relro,-z,now -o $@ $(filter %.c,$^) $(LDFLAGS) -ldl
 
-$(OUT)/_syscalls.c: bindings.py | $(OUT)
+$(OUT)/_syscalls.c: bindings.py syscalls.h | $(OUT)
 	"$(PYTHON)" bindings.py $@
 
 $(OUT)/_syscalls.abi3.so: $(OUT)/_syscalls.c syscalls.c syscalls.h

@@ -1,14 +1,12 @@
 """Write the C source of the cffi module to the path given."""
 
 import sys
+from pathlib import Path
 
 from cffi import FFI
 
+header = (Path(__file__).parent / "syscalls.h").read_text().splitlines()
 ffi = FFI()
-ffi.cdef("""
-    int open_in_root(int root, const char *path, int flags, bool cross_mounts);
-    bool try_lock(int fd);
-    bool name_matches(const char *pattern, const char *name);
-""")
+ffi.cdef("\n".join(line for line in header if not line.startswith("#")))
 ffi.set_source("cdi_hooks.linux._syscalls", '#include "syscalls.h"')
 ffi.emit_c_code(sys.argv[1])

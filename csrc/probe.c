@@ -1,28 +1,37 @@
 /*
- * cdi-cuda-probe MILLISECONDS [DEPENDENCY...] LIBCUDA
+ * cdi-cuda-probe version|init MILLISECONDS DEVICE_COUNT [DEVICE...] [DEPENDENCY...] LIBCUDA
  *
- * Loads the files in order, in a sandbox, and calls cuDriverGetVersion in the last.
- * Stdin is the folder that the paths are resolved in. The reply goes to stdout:
+ * Loads the libraries in order, in a sandbox, and calls cuDriverGetVersion or cuInit in the
+ * last. Stdin is the folder that paths are resolved in; stderr is that folder's mount namespace
+ * if it is not ours. The reply goes to stdout:
  *
  *   "unconfined CAUSE"     no sandbox could be had, and nothing was loaded; or
- *   "confined", then "version N" or "error TEXT".
+ *   "confined", then "version N", "init STATUS" or "error TEXT".
  *
  * Only the first line is written before foreign code runs, so only it can be trusted.
+ *
+ * cdi-cuda-probe nvml MILLISECONDS LIBRARY
+ *
+ * Lists the GPUs through the host's NVML, which is trusted and is not confined.
+ *
  * The exit status is 124 when time ran out, and 128 plus the signal after a crash.
  */
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "nvml.h"
 #include "sandbox.h"
+#include "syscalls.h"
 
 /* Not stdout, where a library's own printing would spoil the reply. */
 #define REPLY 3
@@ -46,7 +55,7 @@ static _Noreturn void reply_error(const char *text)
 	_exit(0);
 }
 
-/* The image's glibc cannot share a process with ours, so ours serves. Keep in step with probe.py. */
+/* The image's glibc cannot share a process with ours, so ours serves. Keep in step with libcuda.py. */
 static void preload_glibc(void)
 {
 	static const char *const parts[] = {
@@ -57,7 +66,7 @@ static void preload_glibc(void)
 		dlopen(parts[i], RTLD_LAZY);
 }
 
-static _Noreturn void load_and_ask(int count)
+static _Noreturn void load_and_ask(int count, bool initialize)
 {
 	void *library = NULL;
 	int version = 0;
@@ -69,6 +78,15 @@ static _Noreturn void load_and_ask(int count)
 		snprintf(path, sizeof(path), "/%d", i);
 		if (!(library = dlopen(path, RTLD_LAZY | RTLD_GLOBAL)))
 			reply_error(dlerror());
+	}
+
+	if (initialize) {
+		int (*init)(unsigned) = (int (*)(unsigned))dlsym(library, "cuInit");
+
+		if (!init)
+			reply_error("it has no cuInit");
+		dprintf(REPLY, "init %d\n", init(0));
+		_exit(0);
 	}
 
 	int (*get_version)(int *) = (int (*)(int *))dlsym(library, "cuDriverGetVersion");
@@ -85,11 +103,6 @@ static _Noreturn void load_and_ask(int count)
 	_exit(0);
 }
 
-static int watch(pid_t pid)
-{
-	return (int)syscall(SYS_pidfd_open, pid, 0);
-}
-
 static int has_ended(int watched, int milliseconds)
 {
 	return poll(&(struct pollfd){ .fd = watched, .events = POLLIN }, 1, milliseconds) > 0;
@@ -98,7 +111,7 @@ static int has_ended(int watched, int milliseconds)
 /* Reaping here keeps a zombie from falling to the container's init. */
 static int supervise(pid_t child, int milliseconds)
 {
-	int status = 0, ended = has_ended(watch(child), milliseconds);
+	int status = 0, ended = has_ended(open_process(child), milliseconds);
 
 	if (!ended)
 		kill(child, SIGKILL);
@@ -108,33 +121,63 @@ static int supervise(pid_t child, int milliseconds)
 	return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-int main(int argc, char **argv)
+/* Returns in a child that cannot outlive this process or the time limit. */
+static void continue_supervised(int milliseconds)
 {
-	int count = argc - 2;
-
-	if (count < 1 || count > SANDBOX_MAX_FILES || dup2(STDOUT_FILENO, REPLY) < 0) {
-		fputs("cdi-cuda-probe is a helper of cdi-hook; try cdi-hookctl probe\n", stderr);
-		return 2;
-	}
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	preload_glibc();
-
-	/* Unlike a descriptor, the working directory follows us into a new mount namespace. */
-	if (fchdir(STDIN_FILENO) < 0)
-		refuse("enter the root");
-	require(sandbox_unshare());
-
-	int supervisor = watch(getpid());
+	int supervisor = open_process(getpid());
 	pid_t child = supervisor < 0 ? -1 : fork();
 
 	if (child < 0)
 		refuse("start a process");
 	if (child > 0)
-		return supervise(child, atoi(argv[1]));
-
+		_exit(supervise(child, milliseconds));
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || has_ended(supervisor, 0))
 		refuse("follow the supervisor");
-	require(sandbox_show_only(count, argv + 2));
-	require(sandbox_lock(REPLY));
-	load_and_ask(count);
+}
+
+static void enter_root(void)
+{
+	struct statfs kind;
+
+	if (fstatfs(STDERR_FILENO, &kind) == 0 && kind.f_type == NSFS_MAGIC &&
+	    join_mount_namespace(STDERR_FILENO) < 0)
+		refuse("join the container's mount namespace");
+	/* Unlike a descriptor, the working directory follows us into a new mount namespace. */
+	if (fchdir(STDIN_FILENO) < 0)
+		refuse("enter the root");
+}
+
+static _Noreturn void usage(void)
+{
+	fputs("cdi-cuda-probe is a helper of cdi-hook; try cdi-hookctl probe\n", stderr);
+	_exit(2);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 4 || dup2(STDOUT_FILENO, REPLY) < 0)
+		usage();
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (strcmp(argv[1], "nvml") == 0) {
+		continue_supervised(atoi(argv[2]));
+		list_gpus(argv[3], REPLY);
+		_exit(0);
+	}
+
+	struct sandbox_view view = { .devices = argv + 4, .device_count = atoi(argv[3]) };
+
+	view.library_count = argc - 4 - view.device_count;
+	if (view.device_count < 0 || view.device_count > SANDBOX_MAX_FILES ||
+	    view.library_count < 1 || view.library_count > SANDBOX_MAX_FILES)
+		usage();
+	view.libraries = view.devices + view.device_count;
+	view.uses_gpu = strcmp(argv[1], "init") == 0;
+
+	preload_glibc();
+	enter_root();
+	require(sandbox_unshare());
+	continue_supervised(atoi(argv[2]));
+	require(sandbox_show_only(&view));
+	require(sandbox_lock(REPLY, view.uses_gpu));
+	load_and_ask(view.library_count, view.uses_gpu);
 }

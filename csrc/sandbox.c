@@ -21,21 +21,15 @@
 /* A compat libcuda maps about 100 MB and writes to about 2. */
 #define MAX_ADDRESS_SPACE (768UL << 20)
 #define MAX_PRIVATE_MEMORY (128UL << 20)
+#define MAX_PRIVATE_MEMORY_ON_GPU (1024UL << 20)
 
 #ifndef SYS_close_range
 #define SYS_close_range 436
 #endif
 
-/* <sys/mount.h> clashes with <linux/mount.h> in some glibc releases. */
-static long change_mount(const char *path, unsigned long flags)
+static int change_mount(const char *path, unsigned long flags)
 {
-	return syscall(SYS_mount, NULL, path, NULL, flags, NULL);
-}
-
-static long attach_mount(int mount, int folder, const char *name)
-{
-	return syscall(SYS_move_mount, mount, "", folder, name,
-		       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+	return call_mount(NULL, path, NULL, flags, NULL);
 }
 
 static bool write_text(const char *path, const char *text)
@@ -69,27 +63,23 @@ const char *sandbox_unshare(void)
 	return NULL;
 }
 
-static int clone_regular_file(const char *path)
+static int clone_file(const char *path, mode_t type)
 {
 	struct stat status;
-	int fd = open_in_root(AT_FDCWD, path, O_PATH, true);
+	int fd = open_in_root(AT_FDCWD, path, O_PATH, 0);
 
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return -1;
-	if (!S_ISREG(status.st_mode)) {
+	if ((status.st_mode & S_IFMT) != type) {
 		errno = EINVAL;
 		return -1;
 	}
-	return (int)syscall(SYS_open_tree, fd, "", OPEN_TREE_CLONE | AT_EMPTY_PATH);
+	return clone_mount(fd);
 }
 
-static int new_tmpfs(void)
+static bool show(int file, const char *name)
 {
-	long context = syscall(SYS_fsopen, "tmpfs", 0);
-
-	if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-		return -1;
-	return (int)syscall(SYS_fsmount, context, 0, 0);
+	return mknod(name, S_IFREG | 0444, 0) == 0 && attach_mount(file, AT_FDCWD, name) == 0;
 }
 
 static bool make_read_only(const char *path)
@@ -102,29 +92,40 @@ static bool make_read_only(const char *path)
 					  (status.f_flag & ST_NOEXEC ? MS_NOEXEC : 0)) == 0;
 }
 
-const char *sandbox_show_only(int count, char *const *paths)
+const char *sandbox_show_only(const struct sandbox_view *view)
 {
-	int files[SANDBOX_MAX_FILES];
+	int libraries[SANDBOX_MAX_FILES], devices[SANDBOX_MAX_FILES];
 
 	/* First, so that nothing below propagates to the host. */
 	if (change_mount("/", MS_REC | MS_PRIVATE) < 0)
 		return "make mounts private";
-	for (int i = 0; i < count; i++)
-		if ((files[i] = clone_regular_file(paths[i])) < 0)
+	for (int i = 0; i < view->library_count; i++)
+		if ((libraries[i] = clone_file(view->libraries[i], S_IFREG)) < 0)
 			return "take a library";
+	for (int i = 0; i < view->device_count; i++)
+		if ((devices[i] = clone_file(view->devices[i], S_IFCHR)) < 0)
+			return "take a device node";
 
-	int stage = new_tmpfs();
+	int stage = new_tmpfs("probe");
 
 	if (stage < 0 || attach_mount(stage, AT_FDCWD, "") < 0 || fchdir(stage) < 0)
 		return "mount an empty root";
-	for (int i = 0; i < count; i++) {
+	for (int i = 0; i < view->library_count; i++) {
 		char name[16];
 
 		snprintf(name, sizeof(name), "%d", i);
-		if (mknod(name, S_IFREG | 0444, 0) < 0 || attach_mount(files[i], stage, name) < 0 ||
-		    !make_read_only(name))
+		if (!show(libraries[i], name) || !make_read_only(name))
 			return "mount a library";
 	}
+	if (view->uses_gpu) {
+		if (mkdir("dev", 0755) < 0 || mkdir("proc", 0755) < 0)
+			return "make folders";
+		/* A user namespace may be refused one; cuInit is then left to manage without. */
+		call_mount("proc", "proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
+	}
+	for (int i = 0; i < view->device_count; i++)
+		if (!show(devices[i], view->devices[i] + 1))
+			return "mount a device node";
 	/* pivot_root fails on an initramfs; chroot is as tight once sandbox_lock has run. */
 	if (!make_read_only(".") || chroot(".") < 0)
 		return "enter the empty root";
@@ -165,19 +166,21 @@ static bool drop_capabilities(void)
 	return syscall(SYS_capset, &header, none) == 0;
 }
 
-const char *sandbox_lock(int kept)
+const char *sandbox_lock(int kept, bool uses_gpu)
 {
 	if (!close_all_but(kept))
 		return "close descriptors";
-	if (!lower_limit(RLIMIT_AS, MAX_ADDRESS_SPACE) ||
-	    !lower_limit(RLIMIT_DATA, MAX_PRIVATE_MEMORY) || !lower_limit(RLIMIT_NOFILE, 16) ||
-	    !lower_limit(RLIMIT_FSIZE, 0) || !lower_limit(RLIMIT_CORE, 0))
+	/* cuInit reserves address space by the terabyte, and opens files for each GPU. */
+	if ((!uses_gpu && !lower_limit(RLIMIT_AS, MAX_ADDRESS_SPACE)) ||
+	    !lower_limit(RLIMIT_DATA, uses_gpu ? MAX_PRIVATE_MEMORY_ON_GPU : MAX_PRIVATE_MEMORY) ||
+	    !lower_limit(RLIMIT_NOFILE, uses_gpu ? 512 : 16) || !lower_limit(RLIMIT_FSIZE, 0) ||
+	    !lower_limit(RLIMIT_CORE, 0))
 		return "set limits";
 	/* Not dumpable: a crash must not start the host's core dump handler. */
 	if (!drop_capabilities() || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ||
 	    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
 		return "drop privileges";
-	if (!allow_only_loading())
+	if (!install_filter(uses_gpu))
 		return "install the seccomp filter";
 	return NULL;
 }

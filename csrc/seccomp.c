@@ -4,6 +4,7 @@
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <stddef.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -21,9 +22,12 @@
 #define ON(number, action) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1), RETURN(action)
 #define ALLOW(call) ON(SYS_##call, SECCOMP_RET_ALLOW)
 #define KILL(call) ON(SYS_##call, SECCOMP_RET_KILL_PROCESS)
+#define FOR_GPU(call) ON(SYS_##call, for_gpu)
+#define DENIED (SECCOMP_RET_ERRNO | EPERM)
 
-bool allow_only_loading(void)
+bool install_filter(bool uses_gpu)
 {
+	const unsigned for_gpu = uses_gpu ? SECCOMP_RET_ALLOW : DENIED;
 	struct sock_filter rules[] = {
 		LOAD(arch),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, NATIVE_ARCH, 1, 0),
@@ -49,8 +53,22 @@ bool allow_only_loading(void)
 #endif
 		KILL(kill), KILL(tkill), KILL(tgkill),
 
+		FOR_GPU(ioctl), FOR_GPU(fcntl), FOR_GPU(madvise), FOR_GPU(pipe2), FOR_GPU(eventfd2),
+		FOR_GPU(getdents64), FOR_GPU(readlinkat), FOR_GPU(faccessat), FOR_GPU(statx),
+		FOR_GPU(uname), FOR_GPU(sysinfo), FOR_GPU(get_mempolicy), FOR_GPU(sched_getaffinity),
+		FOR_GPU(sched_yield), FOR_GPU(set_robust_list), FOR_GPU(rseq),
+#ifdef __x86_64__
+		FOR_GPU(stat), FOR_GPU(lstat), FOR_GPU(readlink), FOR_GPU(access),
+#endif
+		/* Threads but no processes. clone3 hides its flags, so glibc is made to use clone. */
+		ON(SYS_clone3, SECCOMP_RET_ERRNO | ENOSYS),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 0, 3),
+		LOAD(args[0]),
+		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, CLONE_THREAD, 0, 1),
+		RETURN(for_gpu),
+
 		/* Not fatal: a later libcuda may try a call that it can do without. */
-		RETURN(SECCOMP_RET_ERRNO | EPERM),
+		RETURN(DENIED),
 	};
 	struct sock_fprog program = { .len = sizeof(rules) / sizeof(*rules), .filter = rules };
 

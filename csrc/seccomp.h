@@ -2,5 +2,5 @@
 
 #include <stdbool.h>
 
-/* Limits the caller to the system calls that loading a library takes. On false, see errno. */
-bool allow_only_loading(void);
+/* Limits the caller to the system calls of loading a library, or of cuInit. On false, see errno. */
+bool install_filter(bool uses_gpu);

@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <linux/mount.h>
 #include <linux/openat2.h>
+#include <sched.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,12 +13,17 @@
 /* Any rename or mount on the host makes a look-up through ".." fail with EAGAIN. */
 #define MAX_ATTEMPTS 128
 
-int open_in_root(int root, const char *path, int flags, bool cross_mounts)
+/* <sys/mount.h> clashes with <linux/mount.h> in some glibc releases, hence the raw calls. */
+#define LAZY_UNMOUNT 2
+#ifndef AT_RECURSIVE
+#define AT_RECURSIVE 0x8000
+#endif
+
+int open_in_root(int root, const char *path, int flags, int restrictions)
 {
 	struct open_how how = {
 		.flags = (unsigned)flags | O_CLOEXEC,
-		.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS |
-			   (cross_mounts ? 0 : RESOLVE_NO_XDEV),
+		.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | (unsigned)restrictions,
 	};
 
 	for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
@@ -36,4 +43,50 @@ bool try_lock(int fd)
 bool name_matches(const char *pattern, const char *name)
 {
 	return fnmatch(pattern, name, FNM_PERIOD) == 0;
+}
+
+int open_process(int pid)
+{
+	return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
+int join_mount_namespace(int fd)
+{
+	return setns(fd, CLONE_NEWNS);
+}
+
+int call_mount(const char *source, const char *target, const char *kind, unsigned long flags,
+	       const char *data)
+{
+	return (int)syscall(SYS_mount, source, target, kind, flags, data);
+}
+
+int new_tmpfs(const char *source)
+{
+	int context = (int)syscall(SYS_fsopen, "tmpfs", FSOPEN_CLOEXEC), mount = -1;
+
+	if (context < 0)
+		return -1;
+	if (syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, "source", source, 0) == 0 &&
+	    syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
+		mount = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
+	close(context);
+	return mount;
+}
+
+int clone_mount(int fd)
+{
+	return (int)syscall(SYS_open_tree, fd, "",
+			    OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH | AT_RECURSIVE);
+}
+
+int attach_mount(int detached, int folder, const char *name)
+{
+	return (int)syscall(SYS_move_mount, detached, "", folder, name,
+			    MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+}
+
+int detach_mount(const char *path)
+{
+	return (int)syscall(SYS_umount2, path, LAZY_UNMOUNT);
 }

@@ -6,6 +6,8 @@ import os
 
 from cdi_hooks.errors import BadInput, FormatError
 from cdi_hooks.formats.oci import Config, State
+from cdi_hooks.linux.editor import Editor
+from cdi_hooks.linux.namespace import Namespace, process_folder
 from cdi_hooks.linux.root import Root
 
 MAX_JSON_BYTES = 16 << 20
@@ -46,6 +48,8 @@ class Container:
         self.bundle = bundle
         self.state = state
         self._root_path = root_path
+        self._runtime_cwd = ""
+        self._is_config_forbidden = False
         self._config: Config | None = None
         self._root: Root | None = None
 
@@ -54,7 +58,20 @@ class Container:
         if not state.bundle and not os.path.isabs(state.root):
             raise BadInput('the state has no "bundle", so no root can be found', HOW_TO_CALL)
         bundle = state.bundle and os.path.join(cwd, state.bundle)
-        return cls(bundle=bundle, root_path=state.root, state=state)
+        container = cls(bundle=bundle, root_path=state.root, state=state)
+        container._runtime_cwd = cwd
+        return container
+
+    @classmethod
+    def running(cls, pid: int) -> Container:
+        """To look at; nothing can be mounted in it."""
+        container = cls()
+        try:
+            container._root = Root(f"/proc/{pid}/root", Namespace(f"/proc/{pid}"))
+        except OSError as error:
+            remedy = "give the host's pid of a process in the container, as root"
+            raise BadInput(f"cannot look into process {pid}: {error.strerror}", remedy) from None
+        return container
 
     def config(self) -> Config:
         if self._config is None:
@@ -62,6 +79,7 @@ class Container:
             try:
                 self._config = Config(_read_json_file(path))
             except (OSError, FormatError) as error:
+                self._is_config_forbidden = isinstance(error, PermissionError)
                 remedy = "name a bundle with a readable config.json, or use --root DIR"
                 raise BadInput(f"cannot use {path}: {_cause(error)}", remedy) from None
         return self._config
@@ -77,18 +95,54 @@ class Container:
             self._root = self._open_root()
         return self._root
 
+    def editor(self) -> Editor:
+        return Editor(self.root())
+
     def _open_root(self) -> Root:
+        if not self._root_path and (root := self._root_at_runtime_cwd()):
+            return root
         path = self._root_path or self.config().root
         if not path:
             cause = f"{self.bundle}/config.json names no root"
             raise BadInput(cause, 'set its "root.path", or use --root DIR')
-        path = os.path.join(self.bundle, path)
+        return self._checked_root(os.path.join(self.bundle, path))
+
+    def _root_at_runtime_cwd(self) -> Root | None:
+        """In a user namespace the bundle may be closed to us. runc starts hooks in the root."""
+        if self.config_if_readable() or self._runtime_cwd in ("", "/"):
+            return None
+        if self._is_config_forbidden:
+            root = self._checked_root(self._runtime_cwd)
+            if root.may_mount:
+                return root
+        return None
+
+    def _checked_root(self, path: str) -> Root:
         remedy = "name the folder that holds the container's files"
         try:
-            root = Root(path)
+            root = self._root_in_container_namespace(path) or Root(path)
         except OSError as error:
             raise BadInput(f"cannot open the root {path}: {error.strerror}", remedy) from None
         if root.is_host_root():
             with root:
                 raise BadInput(f"the root {path} is the host's own /", remedy)
+        root.may_mount = (
+            bool(self.state) and root.is_prepared() and not root.namespace.is_the_hosts()
+        )
         return root
+
+    def _root_in_container_namespace(self, path: str) -> Root | None:
+        """At prestart and createRuntime we run on the host, where the mounts do not show."""
+        process = process_folder(self.state.pid) if self.state and self.state.pid else None
+        if process is None:
+            return None
+        try:
+            namespace = Namespace(process)
+            if namespace.is_current:
+                return None
+            root = Root(f"{process}/root{os.path.realpath(path)}", namespace)
+            # A state written by hand may carry any pid.
+            is_same_folder = os.path.samestat(os.fstat(root.fd), os.stat(path))
+        except OSError:
+            return None
+        return root if is_same_folder and root.is_prepared() else None

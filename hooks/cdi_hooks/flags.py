@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from cdi_hooks.errors import BadInput
 
 TRUE_WORDS = ("1", "t", "true")
@@ -26,7 +28,10 @@ class Flag:
 
 
 class Options:
-    def __init__(self, args: list[str], flags: list[Flag]) -> None:
+    def __init__(
+        self, args: list[str], flags: list[Flag], cwd: str = "/", *, ignore_unknown: bool = False
+    ) -> None:
+        self.cwd = cwd
         self._values: dict[str, list[str]] = {}
         self.stray_words: list[str] = []
         by_name = {name: flag for flag in flags for name in (flag.name, flag.short) if name}
@@ -39,6 +44,8 @@ class Options:
             else:
                 spelled, equals, value = arg.partition("=")
                 flag = by_name.get(spelled[1:].removeprefix("-"))
+                if flag is None and ignore_unknown:
+                    continue
                 if flag is None:
                     raise BadInput(f"unknown flag '{spelled}'", "--help lists the flags")
                 if equals:
@@ -53,12 +60,49 @@ class Options:
             raise BadInput(f"--{flag.name} is a switch, not '{value}'", "write true or false")
         self._values.setdefault(flag.name, []).extend(value.split(",") if flag.is_list else [value])
 
+    def take(self, other: Options, flags: list[Flag]) -> None:
+        for flag in flags:
+            self._values[flag.name] = self.all(flag.name) + other.all(flag.name)
+
     def all(self, name: str) -> list[str]:
         return self._values.get(name, [])
 
     def text(self, name: str) -> str:
         """The last value given, or "" for none."""
-        return self._values.get(name, [""])[-1]
+        return (self.all(name) or [""])[-1]
+
+    def path(self, name: str) -> str:
+        """Like `text`, made absolute: the launcher has left the caller's working directory."""
+        return self.text(name) and os.path.join(self.cwd, self.text(name))
 
     def is_on(self, name: str) -> bool:
         return self.text(name).lower() in TRUE_WORDS
+
+
+def split_calls(args: list[str], takes_value: set[str]) -> list[tuple[str, list[str]]]:
+    """Each hook's name and flags. `takes_value` names the flags that may stand before a name."""
+    name, flags = _split_off_name(args, takes_value)
+    if name != "run":
+        return [(name, flags)]
+    parts: list[list[str]] = [[]]
+    for arg in flags:
+        if arg in ("--then", "-then"):
+            parts.append([])
+        else:
+            parts[-1].append(arg)
+    return [_split_off_name(part, takes_value) for part in parts]
+
+
+def _split_off_name(args: list[str], takes_value: set[str]) -> tuple[str, list[str]]:
+    before: list[str] = []
+    remaining = iter(args)
+    for arg in remaining:
+        if arg == "help":
+            before.append("--help")
+        elif arg.startswith("-"):
+            before.append(arg)
+            if arg.lstrip("-") in takes_value:
+                before.append(next(remaining, ""))
+        elif arg != "hook":
+            return arg, [*before, *remaining]
+    return "", before

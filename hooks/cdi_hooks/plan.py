@@ -53,6 +53,7 @@ class Decision(Step):
     def __init__(self, result: str, reason: str, *, is_warning: bool = False) -> None:
         super().__init__(reason)
         self.result = result
+        self.hook = ""  # Set where one plan does the work of two hooks.
         self.is_warning = is_warning
 
 
@@ -65,7 +66,7 @@ class WriteFile(Step):
         self.is_optional = optional
 
     def apply(self, container: Container) -> None:
-        container.root().write(self.path, self.data)
+        container.editor().write(self.path, self.data)
 
 
 class RemoveFile(Step):
@@ -75,7 +76,7 @@ class RemoveFile(Step):
         self.path = path
 
     def apply(self, container: Container) -> None:
-        container.root().remove(self.path)
+        container.editor().remove(self.path)
 
 
 class MakeLink(Step):
@@ -86,7 +87,7 @@ class MakeLink(Step):
         self.target = target
 
     def apply(self, container: Container) -> None:
-        container.root().symlink(self.path, self.target)
+        container.editor().symlink(self.path, self.target)
 
 
 def set_file(

@@ -1,169 +1,169 @@
-"""cdi-hook: pick the hook, find the container, and turn failure into a line and an exit status."""
+"""cdi-hook: find the container, carry out each hook's plan, and report what came of it."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from cdi_hooks import __version__
+from cdi_hooks.commandline import CommandLine, hook_class
 from cdi_hooks.container import Container, read_state
 from cdi_hooks.errors import BadInput, HookError
-from cdi_hooks.flags import TRUE_WORDS, Flag, Options
+from cdi_hooks.flags import TRUE_WORDS, Options
 from cdi_hooks.hook import Hook
-from cdi_hooks.plan import Step, explain_os_error
+from cdi_hooks.log import ERROR, INFO, WARNING, Log
+from cdi_hooks.plan import Decision, Step, explain_os_error
 from cdi_hooks.report import Reporter, printable
-
-# Name: (package, summary). A hook is imported only when it is called.
-HOOKS = {
-    "create-symlinks": ("symlinks", "make symbolic links in the container"),
-    "enable-cuda-compat": ("compat", "pick the host's libcuda or the image's"),
-    "update-ldcache": ("ldcache", "make folders of libraries loadable"),
-}
-
-COMMON_FLAGS = [
-    Flag("container-spec", "FILE", "read the OCI state from FILE instead of stdin"),
-    Flag("bundle", "DIR", "act on this OCI bundle; no state is read"),
-    Flag("root", "DIR", "act on this root folder; no state is read"),
-    Flag("dry-run", "", "print the plan and change nothing"),
-    Flag("debug", "", "say each step and its reason on stderr", short="d"),
-    Flag("quiet", "", "say only errors"),
-    Flag("help", "", "print this text", short="h"),
-    Flag("version", "", "print the version", short="v"),
-]
 
 
 def launch(args: list[str], cwd: str) -> None:
     """The launcher's entry. `cwd` is the working directory that it left."""
-    status = main(args, cwd)
-    os._exit(status)  # Skips the interpreter's clean-up; all output is unbuffered.
+    status = Run().main(args, cwd)
+    os._exit(status)  # Skips the interpreter's clean-up; all output is flushed.
 
 
-def main(args: list[str], cwd: str) -> int:
-    reporter = Reporter()
-    reporter.verbose = _set_in_environment("DEBUG")
-    reporter.quiet = _set_in_environment("QUIET")
+class Run:
+    def __init__(self) -> None:
+        self.reporter = Reporter()
+        self.log = Log(None if os.isatty(0) else "")
+        self.hook_name = ""
+
+    def main(self, args: list[str], cwd: str) -> int:
+        try:
+            self._run_all(CommandLine(args, cwd))
+        except HookError as error:
+            self.reporter.error(str(error))
+            self.log.record(self.hook_name, "failed", str(error), ERROR)
+            return error.exit_status
+        except KeyboardInterrupt:
+            return 130
+        return 0
+
+    def _run_all(self, line: CommandLine) -> None:
+        common = line.common
+        self.reporter.verbose = _setting(common, "debug")
+        self.reporter.quiet = _setting(common, "quiet")
+        self.log = Log(_log_file(common))
+        if line.text_to_print or not line.calls:
+            self._warn(line.warnings)
+            _print(line.text_to_print)
+            return
+
+        hooks: list[tuple[str, Hook]] = []
+        for name, options in line.calls:
+            self._turn_to(name)
+            hook = hook_class(name)(options)
+            if hooks and (both := hooks[-1][1].joined_with(hook)):
+                hooks[-1] = (name, both)
+            else:
+                hooks.append((name, hook))
+
+        container = _find_container(common) if any(h.needs_container for _, h in hooks) else None
+        if container and container.state:
+            self.log.container = container.state.id
+        self._warn(line.warnings)
+        for name, hook in hooks:
+            self._turn_to(name)
+            if container:
+                self._run_one(hook, container, common.is_on("dry-run"))
+
+    def _turn_to(self, name: str) -> None:
+        self.hook_name = name
+        self.reporter.source = f"cdi-hook {name}"
+
+    def _warn(self, warnings: list[str]) -> None:
+        for text in warnings:
+            self.reporter.warn(text)
+            self.log.record(self.hook_name, "ignored", text, WARNING)
+
+    def _run_one(self, hook: Hook, container: Container, dry_run: bool) -> None:
+        try:
+            steps = _plan(hook, container, lock=not dry_run)
+            if dry_run:
+                _print([f"warning: {step}" if step.is_warning else str(step) for step in steps])
+                _print([] if any(step.action for step in steps) else ["nothing to change"])
+            else:
+                self._apply(steps, container)
+        except HookError as error:
+            if isinstance(error, BadInput) or not hook.fails_open:
+                raise
+            self.reporter.warn(f"{error} (the container starts without this hook)")
+            self.log.record(self.hook_name, "gave up", str(error), WARNING)
+
+    def _apply(self, steps: list[Step], container: Container) -> None:
+        decisions = [step for step in steps if isinstance(step, Decision)]
+        warnings, changes = [], []
+        for step in steps:
+            (self.reporter.warn if step.is_warning else self.reporter.debug)(str(step))
+            try:
+                _carry_out(step, container)
+            except HookError as error:
+                if not step.is_optional:
+                    raise
+                self.reporter.warn(str(error))
+                warnings.append(str(error))
+                continue
+            if step.action:
+                changes.append(step.action)
+            elif step.is_warning and step not in decisions:
+                warnings.append(step.reason)
+
+        for text in warnings:
+            self.log.record(self.hook_name, "warning", text, WARNING)
+        for decision in decisions:
+            priority = WARNING if decision.is_warning else INFO
+            self.log.record(
+                decision.hook or self.hook_name, decision.result, str(decision), priority
+            )
+        if all(decision.hook not in ("", self.hook_name) for decision in decisions):
+            result = "changed" if changes else "unchanged"
+            self.log.record(self.hook_name, result, "; ".join(changes[:20]) or "all is right", INFO)
+
+
+def _plan(hook: Hook, container: Container, *, lock: bool) -> list[Step]:
     try:
-        _dispatch(args, cwd, reporter)
-    except HookError as error:
-        reporter.error(str(error))
-        return error.exit_status
-    except KeyboardInterrupt:
-        return 130
-    return 0
+        if lock:
+            hook.lock(container)
+        return hook.plan(container)
+    except OSError as error:
+        raise explain_os_error(f"read {error.filename or 'the container'}", error) from None
 
 
-def _set_in_environment(setting: str) -> bool:
-    value = os.environ.get(f"NVIDIA_CTK_{setting}") or os.environ.get(f"NVIDIA_CDI_{setting}", "")
-    return value.lower() in TRUE_WORDS
-
-
-def _split_off_name(args: list[str]) -> tuple[str, list[str]]:
-    """The hook's name, and the flags on either side of it."""
-    takes_value = {flag.name for flag in COMMON_FLAGS if flag.placeholder}
-    before: list[str] = []
-    remaining = iter(args)
-    for arg in remaining:
-        if arg == "help":
-            before.append("--help")
-        elif arg.startswith("-"):
-            before.append(arg)
-            if arg.lstrip("-") in takes_value:
-                before.append(next(remaining, ""))
-        elif arg != "hook":
-            return arg, [*before, *remaining]
-    return "", before
-
-
-def _dispatch(args: list[str], cwd: str, reporter: Reporter) -> None:
-    name, args = _split_off_name(args)
-    if name not in HOOKS:
-        _answer_without_hook(name, args, reporter)
-        return
-
-    reporter.source = f"cdi-hook {name}"
-    kind: type[Hook] = __import__(f"cdi_hooks.{HOOKS[name][0]}.hook", fromlist=["HOOK"]).HOOK
-    options = Options(args, [*kind.flags, *COMMON_FLAGS])
-    if options.is_on("help"):
-        lines = [flag.help_line() for flag in (*kind.flags, *COMMON_FLAGS)]
-        _print([f"usage: cdi-hook {name} [flags]", "", f"Purpose: {HOOKS[name][1]}.", "", *lines])
-        return
-    if options.is_on("version"):
-        _print([f"cdi-hook {__version__}"])
-        return
-    if options.all("debug"):
-        reporter.verbose = options.is_on("debug")
-    if options.all("quiet"):
-        reporter.quiet = options.is_on("quiet")
-
-    hook = kind(options)
-    container = _find_container(options, cwd)
-    for word in options.stray_words:
-        reporter.warn(f"ignoring the argument '{word}'; give each value its own flag")
+def _carry_out(step: Step, container: Container) -> None:
     try:
-        _run(hook, container, options.is_on("dry-run"), reporter)
-    except HookError as error:
-        if isinstance(error, BadInput) or not hook.fails_open:
-            raise
-        reporter.warn(f"{error} (the container starts without this hook)")
+        step.apply(container)
+    except OSError as error:
+        raise explain_os_error(step.action, error) from None
 
 
-def _answer_without_hook(name: str, args: list[str], reporter: Reporter) -> None:
-    """A spec may be newer than this program, so neither the name nor its flags are an error."""
-    switches = {arg.lstrip("-") for arg in args if arg.startswith("-")}
-    reporter.quiet |= "quiet" in switches
-    if name:
-        reporter.warn(f"unknown hook '{name}', so nothing was done; 'cdi-hook --help' lists hooks")
-    elif switches & {"version", "v"}:
-        _print([f"cdi-hook {__version__}"])
-    else:
-        if not switches & {"help", "h"}:
-            reporter.warn("no hook was named, so nothing was done")
-        _print(["usage: cdi-hook HOOK [flags]", "", "Hooks (each takes --help):"])
-        _print([f"  {hook:<35} {summary}" for hook, (_, summary) in HOOKS.items()])
-        _print(["", "Flags of every hook:", *(flag.help_line() for flag in COMMON_FLAGS)])
+def _setting(options: Options, name: str) -> bool:
+    if options.all(name):
+        return options.is_on(name)
+    variables = (os.environ.get(f"NVIDIA_{tool}_{name.upper()}") for tool in ("CTK", "CDI"))
+    return next(filter(None, variables), "").lower() in TRUE_WORDS
 
 
-def _find_container(options: Options, cwd: str) -> Container:
+def _log_file(options: Options) -> str | None:
+    """Never from the environment, which may be the image's."""
+    if options.is_on("dry-run") or options.text("log") == "none":
+        return None
+    if options.text("log"):
+        return options.path("log")
+    by_hand = options.all("root") or options.all("bundle") or os.isatty(0)
+    return None if by_hand else ""
+
+
+def _find_container(options: Options) -> Container:
     given = [name for name in ("root", "bundle") if options.all(name)]
     state_file = options.text("container-spec")
     if len(given) + bool(state_file) > 1:
         raise BadInput("--root, --bundle and --container-spec exclude each other", "give one")
     if not given:
-        path = None if state_file in ("", "-") else os.path.join(cwd, state_file)
-        return Container.from_state(read_state(path), cwd)
+        path = None if state_file in ("", "-") else options.path("container-spec")
+        return Container.from_state(read_state(path), options.cwd)
     # An unset shell variable must not come to mean the working directory.
-    if not options.text(given[0]):
+    if not (path := options.path(given[0])):
         raise BadInput(f"--{given[0]} is empty", "name a folder")
-    path = os.path.join(cwd, options.text(given[0]))
     return Container(root_path=path) if given == ["root"] else Container(bundle=path)
-
-
-def _run(hook: Hook, container: Container, dry_run: bool, reporter: Reporter) -> None:
-    try:
-        if not dry_run:
-            hook.lock(container)
-        steps = hook.plan(container)
-    except OSError as error:
-        raise explain_os_error(f"read {error.filename or 'the container'}", error) from None
-
-    if dry_run:
-        _print([f"warning: {step}" if step.is_warning else str(step) for step in steps])
-        if not any(step.action for step in steps):
-            _print(["nothing to change"])
-        return
-    for step in steps:
-        _apply(step, container, reporter)
-
-
-def _apply(step: Step, container: Container, reporter: Reporter) -> None:
-    (reporter.warn if step.is_warning else reporter.debug)(str(step))
-    try:
-        step.apply(container)
-    except OSError as error:
-        failure = explain_os_error(step.action, error)
-        if not step.is_optional:
-            raise failure from None
-        reporter.warn(str(failure))
 
 
 def _print(lines: list[str]) -> None:

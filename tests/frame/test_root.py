@@ -5,6 +5,7 @@ import os
 import pytest
 
 from cdi_hooks.errors import HookError
+from cdi_hooks.linux.editor import Editor
 from cdi_hooks.linux.root import Root
 
 
@@ -20,9 +21,9 @@ def test_links_resolve_as_in_the_container(tree, host, root, climb):
     before = host.snapshot()
     tree.link("/door", f"{climb}{host.path}")
     assert root.read("/door/secret", 100) is None
-    root.write("/door/secret", b"inside")
+    Editor(root).write("/door/secret", b"inside")
     assert (tree / host.path / "secret").read_text() == "inside"
-    root.remove("/door/secret")
+    Editor(root).remove("/door/secret")
     assert root.names_in("/door") == []
     assert host.snapshot() == before
 
@@ -44,15 +45,15 @@ def test_writing_replaces_a_link_and_spares_what_it_led_to(tree, host, root):
     secret = host.write("secret", "outside")
     os.link(secret, tree / "hard")
     tree.link("/soft", "hard")
-    root.write("/soft", b"new")
-    root.write("/hard", b"new")
+    Editor(root).write("/soft", b"new")
+    Editor(root).write("/hard", b"new")
     assert secret.read_text() == "outside"
     assert not (tree / "soft").is_symlink()
 
 
 def test_a_killed_runs_leftover_is_removed(tree, root):
     tree.link("/etc/.cdi-hooks.tmp", "/etc/ld.so.conf")
-    root.write("/etc/file", b"new")
+    Editor(root).write("/etc/file", b"new")
     assert root.names_in("/etc") == ["file", "ld.so.conf", "ld.so.conf.d"]
 
 

@@ -36,8 +36,10 @@ class Probe:
         self._pid, self._start_failure = 0, ""
         self._reply, write_end = os.pipe()
         streams = [(os.POSIX_SPAWN_DUP2, root.fd, 0), (os.POSIX_SPAWN_DUP2, write_end, 1)]
+        if not root.namespace.is_current:
+            streams.append((os.POSIX_SPAWN_DUP2, root.namespace.fd, 2))
         try:
-            command = [_SHIM, str(TIME_LIMIT_MS), *paths]
+            command = [_SHIM, "version", str(TIME_LIMIT_MS), "0", *paths]
             self._pid = os.posix_spawn(_SHIM, command, {}, file_actions=streams)
         except OSError as error:
             self._start_failure = f"cannot run {_SHIM}: {error.strerror}"

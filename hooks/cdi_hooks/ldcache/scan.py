@@ -71,8 +71,11 @@ def scan_folder(
                 scan.waiting_links.setdefault(target.removeprefix(f"{path}/"), []).append(name)
 
         is_mounted = root.is_mounted(path)
-        # The image's conf may name a volume, which is not ours to change.
-        scan.can_link = folder.is_writable() and (is_requested or not is_mounted)
+        # The image's conf or links may lead to a volume, which is not ours to change.
+        is_ours = not is_mounted or (is_requested and root.leads_straight_to(path, folder))
+        scan.can_link = is_ours and (
+            folder.is_writable() or (is_requested and root.can_cover(path))
+        )
         if is_requested:
             _mark_mounts(root, folder, files, is_mounted, scan)
     return scan
@@ -154,4 +157,4 @@ def _mark_mounts(
         if library.inode in mounted:
             library.is_mounted = mounted[library.inode]
         else:  # A link out of the folder.
-            library.is_mounted = not on_a_mount and root.is_mounted(f"{folder.path}/{name}")
+            library.is_mounted = not on_a_mount and root.is_mounted(f"{folder.name}/{name}")

@@ -1,7 +1,7 @@
 """The one way to touch a container's files.
 
 Every path is resolved by the kernel as if the root were "/", so no link or ".." leads out,
-whatever is renamed meanwhile. Changes hold the parent folder and act on one name in it.
+whatever is renamed meanwhile. editor.py and mounter.py build on it.
 """
 
 from __future__ import annotations
@@ -12,10 +12,10 @@ import stat
 
 from cdi_hooks.errors import HookError
 from cdi_hooks.linux import syscalls
+from cdi_hooks.linux.namespace import Namespace, mount_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import TypeVar
 
     Self = TypeVar("Self", bound="Descriptor")
@@ -25,8 +25,6 @@ Identity = tuple[int, int]
 MAX_FOLDER_ENTRIES = 500_000
 _MAX_LINKS = 40
 _LOCK_PATIENCE_SECONDS = 30
-# Fixed, so that the next run removes what a killed one left. The lock keeps runs apart.
-_TEMPORARY_NAME = ".cdi-hooks.tmp"
 # The container's own processes could not reach such a path either.
 _UNREACHABLE = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES}
 
@@ -38,6 +36,14 @@ def identity(status: os.stat_result) -> Identity:
 class Descriptor:
     def __init__(self, fd: int) -> None:
         self.fd = fd
+
+    @property
+    def path(self) -> str:
+        """A name for this very inode, for calls that take no descriptor."""
+        return f"/proc/self/fd/{self.fd}"
+
+    def real_path(self) -> str:
+        return os.readlink(self.path)
 
     def __enter__(self: Self) -> Self:
         return self
@@ -63,7 +69,7 @@ class Folder(Descriptor):
     def __init__(self, fd: int, root: Root, path: str) -> None:
         super().__init__(fd)
         self._root = root
-        self.path = path
+        self.name = path
         self._device = os.fstat(fd).st_dev
         self.entries: dict[str, os.DirEntry[str]] = {}
 
@@ -72,7 +78,7 @@ class Folder(Descriptor):
             for entry in listing:
                 self.entries[entry.name] = entry
                 if len(self.entries) > MAX_FOLDER_ENTRIES:
-                    cause = f"{self.path} has over {MAX_FOLDER_ENTRIES} entries"
+                    cause = f"{self.name} has over {MAX_FOLDER_ENTRIES} entries"
                     raise HookError(cause, "keep libraries apart from other files in the image")
 
     def stat(self, name: str) -> os.stat_result | None:
@@ -87,7 +93,7 @@ class Folder(Descriptor):
                 entry = self.entries.get(os.readlink(entry.name, dir_fd=self.fd))
         except OSError:
             pass  # It changed since the listing; ask again from the root.
-        return self._root.stat(f"{self.path}/{name}")
+        return self._root.stat(f"{self.name}/{name}")
 
     def is_mount_point(self, name: str, status: os.stat_result) -> bool:
         entry = self.entries[name]
@@ -102,7 +108,7 @@ class Folder(Descriptor):
 
 def _crosses_mount(folder: int, path: str) -> bool:
     try:
-        os.close(syscalls.open_in_root(folder, path, os.O_PATH, cross_mounts=False))
+        os.close(syscalls.open_in_root(folder, path, os.O_PATH, syscalls.NO_MOUNTS))
     except OSError as error:
         return error.errno == errno.EXDEV
     return False
@@ -111,8 +117,23 @@ def _crosses_mount(folder: int, path: str) -> bool:
 class Root(Descriptor):
     """Methods that look return None for a path that leads nowhere; others raise OSError."""
 
-    def __init__(self, host_path: str) -> None:
+    def __init__(self, host_path: str, namespace: Namespace | None = None) -> None:
+        """`namespace` is where `host_path` leads, if it goes through /proc/PID/root."""
         super().__init__(os.open(host_path, os.O_RDONLY | os.O_DIRECTORY))
+        self.namespace = namespace or Namespace()
+        self.may_mount = False  # Only in a container that is being created.
+        self._is_read_only = bool(os.fstatvfs(self.fd).f_flag & os.ST_RDONLY)
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self.namespace.fd)
+        os.close(self.fd)
+
+    def is_prepared(self) -> bool:
+        """Whether a runtime has set this folder up: a mount, with the usual mounts in it."""
+        with Descriptor(os.open("..", os.O_PATH, dir_fd=self.fd)) as above:
+            if mount_id(above.fd) == mount_id(self.fd):
+                return False
+        return any(_crosses_mount(self.fd, path) for path in ("/proc", "/dev", "/sys"))
 
     def is_host_root(self) -> bool:
         return identity(os.fstat(self.fd)) == identity(os.stat("/"))
@@ -136,7 +157,31 @@ class Root(Descriptor):
 
     def is_mounted(self, path: str) -> bool:
         """Whether `path` leads onto another mount than the root's, so is not the image's."""
-        return _crosses_mount(self.fd, path)
+        if not _crosses_mount(self.fd, path):
+            return False
+        if self._is_read_only and (handle := self._find(path, os.O_PATH)):
+            with handle:
+                return not self.holds(handle)
+        return True
+
+    def holds(self, handle: Descriptor) -> bool:
+        """Whether it is on the root's own mount, or on our overlay of a read-only part of it."""
+        if mount_id(handle.fd) == mount_id(self.fd):
+            return True
+        mount = self.namespace.mount_of(handle.fd) if self._is_read_only else None
+        return bool(mount and mount.is_ours and mount.type == "overlay")
+
+    def can_cover(self, folder: str) -> bool:
+        return self.may_mount and self._is_read_only and not self.is_mounted(folder)
+
+    def leads_straight_to(self, path: str, handle: Descriptor) -> bool:
+        """Whether `path` names that inode with no link on the way."""
+        try:
+            fd = syscalls.open_in_root(self.fd, path, os.O_PATH, syscalls.NO_LINKS)
+        except OSError:
+            return False
+        with Descriptor(fd):
+            return os.path.sameopenfile(fd, handle.fd)
 
     def readlink(self, path: str) -> str | None:
         handle = self._find(path, os.O_PATH | os.O_NOFOLLOW)
@@ -156,7 +201,7 @@ class Root(Descriptor):
             if not stat.S_ISREG(status.st_mode):
                 return None
             try:
-                fd = os.open(f"/proc/self/fd/{handle.fd}", os.O_RDONLY | os.O_NONBLOCK)
+                fd = os.open(handle.path, os.O_RDONLY | os.O_NONBLOCK)
             except OSError as error:
                 raise OSError(error.errno, error.strerror, path) from None
             return File(fd, status.st_size)
@@ -189,68 +234,13 @@ class Root(Descriptor):
         with folder:
             return sorted(folder.entries)
 
-    def write(self, path: str, data: bytes) -> None:
-        def create(parent: int) -> None:
-            fd = os.open(
-                _TEMPORARY_NAME, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=parent
-            )
-            with open(fd, "wb") as file:
-                file.write(data)
-                os.fchmod(fd, 0o644)
-
-        self._replace(path, create)
-
-    def symlink(self, path: str, target: str) -> None:
-        self._replace(path, lambda parent: os.symlink(target, _TEMPORARY_NAME, dir_fd=parent))
-
-    def remove(self, path: str) -> None:
-        folder, name = os.path.split(path)
-        parent = self._find(folder, os.O_PATH | os.O_DIRECTORY)
-        if parent is not None:
-            with parent:
-                _unlink(parent.fd, name)
+    def resolve(self, path: str, flags: int = os.O_PATH) -> Descriptor:
+        return Descriptor(syscalls.open_in_root(self.fd, path or "/", flags))
 
     def _find(self, path: str, flags: int) -> Descriptor | None:
         try:
-            return Descriptor(syscalls.open_in_root(self.fd, path or "/", flags))
+            return self.resolve(path, flags)
         except OSError as error:
             if error.errno in _UNREACHABLE:
                 return None
             raise
-
-    def _replace(self, path: str, create: Callable[[int], None]) -> None:
-        """Rename a new inode into place, so that no link, hard or soft, is written through."""
-        folder, name = os.path.split(path)
-        with self._make_folders(folder) as parent:
-            _unlink(parent.fd, _TEMPORARY_NAME)
-            try:
-                create(parent.fd)
-                os.rename(_TEMPORARY_NAME, name, src_dir_fd=parent.fd, dst_dir_fd=parent.fd)
-            except OSError:
-                _unlink(parent.fd, _TEMPORARY_NAME)
-                raise
-
-    def _make_folders(self, path: str) -> Descriptor:
-        flags = os.O_PATH | os.O_DIRECTORY
-        try:
-            return Descriptor(syscalls.open_in_root(self.fd, path or "/", flags))
-        except FileNotFoundError:
-            above, name = os.path.split(path.rstrip("/"))
-            if not name:
-                raise
-        with self._make_folders(above) as parent:
-            if (target := self.readlink(path.rstrip("/"))) is not None:
-                # A dangling link; the kernel has already ruled out a loop.
-                return self._make_folders(os.path.join(above, target))
-            try:
-                os.mkdir(name, 0o755, dir_fd=parent.fd)
-            except FileExistsError:
-                pass
-        return Descriptor(syscalls.open_in_root(self.fd, path, flags))
-
-
-def _unlink(folder: int, name: str) -> None:
-    try:
-        os.unlink(name, dir_fd=folder)
-    except FileNotFoundError:
-        pass

@@ -7,14 +7,20 @@ import time
 from cdi_hooks.errors import HookError
 from cdi_hooks.linux._syscalls import ffi, lib
 
+NO_MOUNTS, NO_LINKS = 0x01, 0x04  # RESOLVE_NO_XDEV and RESOLVE_NO_SYMLINKS
 
-def open_in_root(root: int, path: str, flags: int, *, cross_mounts: bool = True) -> int:
-    fd = lib.open_in_root(root, os.fsencode(path), flags, cross_mounts)
-    if fd >= 0:
-        return fd
-    if ffi.errno == errno.ENOSYS:
+
+def _checked(result: int, subject: str | None = None) -> int:
+    if result < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno), subject)
+    return result
+
+
+def open_in_root(root: int, path: str, flags: int, restrictions: int = 0) -> int:
+    fd = lib.open_in_root(root, os.fsencode(path), flags, restrictions)
+    if fd < 0 and ffi.errno == errno.ENOSYS:
         raise HookError("the openat2 system call is missing", "use Linux 5.6 or later")
-    raise OSError(ffi.errno, os.strerror(ffi.errno), path)
+    return _checked(fd, path)
 
 
 def lock(fd: int, patience: float) -> bool:
@@ -31,3 +37,32 @@ def lock(fd: int, patience: float) -> bool:
 
 def name_matches(pattern: str, name: str) -> bool:
     return lib.name_matches(os.fsencode(pattern), os.fsencode(name))
+
+
+def pidfd_open(pid: int) -> int:
+    return _checked(lib.open_process(pid))
+
+
+def join_mount_namespace(fd: int) -> None:
+    _checked(lib.join_mount_namespace(fd))
+
+
+def mount(source: str, target: str, kind: str, flags: int, options: str) -> None:
+    texts = [os.fsencode(text) for text in (source, target, kind, options)]
+    _checked(lib.call_mount(texts[0], texts[1], texts[2], flags, texts[3]))
+
+
+def new_tmpfs(source: str) -> int:
+    return _checked(lib.new_tmpfs(os.fsencode(source)))
+
+
+def clone_mount(fd: int) -> int:
+    return _checked(lib.clone_mount(fd))
+
+
+def attach_mount(detached: int, place: int) -> None:
+    _checked(lib.attach_mount(detached, place, b""))
+
+
+def detach_mount(path: str) -> None:
+    _checked(lib.detach_mount(os.fsencode(path)))

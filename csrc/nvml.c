@@ -1,0 +1,54 @@
+#include "nvml.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+typedef void *device;
+
+static void *nvml;
+
+/* Calls a function by name. One that this NVML lacks gives NVML_ERROR_FUNCTION_NOT_FOUND. */
+#define CALL(name, parameters, ...)                                     \
+	({                                                              \
+		int(*function) parameters = dlsym(nvml, name);          \
+		function ? function(__VA_ARGS__) : 13;                  \
+	})
+
+static void describe(device gpu, int reply)
+{
+	char name[96] = "";
+	unsigned minor;
+	int brand = 0, arch_major = 0, arch_minor = 0;
+
+	if (CALL("nvmlDeviceGetMinorNumber", (device, unsigned *), gpu, &minor) != 0)
+		return;
+	CALL("nvmlDeviceGetBrand", (device, int *), gpu, &brand);
+	CALL("nvmlDeviceGetName", (device, char *, unsigned), gpu, name, sizeof(name) - 1);
+	CALL("nvmlDeviceGetCudaComputeCapability", (device, int *, int *), gpu, &arch_major,
+	     &arch_minor);
+	dprintf(reply, "gpu %u %d %d.%d %s\n", minor, brand, arch_major, arch_minor, name);
+}
+
+void list_gpus(const char *library, int reply)
+{
+	unsigned count = 0;
+	int status;
+
+	if (!(nvml = dlopen(library, RTLD_LAZY))) {
+		dprintf(reply, "error %s\n", dlerror());
+		return;
+	}
+	if ((status = CALL("nvmlInit_v2", (void))) != 0 ||
+	    (status = CALL("nvmlDeviceGetCount_v2", (unsigned *), &count)) != 0) {
+		dprintf(reply, "error NVML gave status %d\n", status);
+		return;
+	}
+	for (unsigned i = 0; i < count; i++) {
+		device gpu;
+
+		/* The container's device cgroup may deny us the other GPUs. */
+		if (CALL("nvmlDeviceGetHandleByIndex_v2", (unsigned, device *), i, &gpu) == 0)
+			describe(gpu, reply);
+	}
+	CALL("nvmlShutdown", (void));
+}

@@ -1,0 +1,1 @@
+"""NVIDIA's kernel driver and GPUs: what is known of them, and the small hooks about them."""
