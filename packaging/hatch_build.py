@@ -10,7 +10,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-IN_PACKAGE = {"_syscalls.abi3.so": "cdi_hooks/linux", "cdi-cuda-probe": "cdi_hooks/compat"}
+IN_PACKAGE = {"_syscalls.abi3.so": "cdi_hooks/linux", "cdi-cuda-probe": "cdi_hooks/gpu"}
 
 
 class BuildC(BuildHookInterface):

@@ -9,6 +9,7 @@ from cdi_hooks.hook import Hook
 
 # Name: (module, summary). A hook is imported only when it is called.
 HOOKS = {
+    "check-requirements": ("requirements.hook", "check NVIDIA_REQUIRE_* and a scheduler's needs"),
     "chmod": ("chmod", "set the mode of paths in the container"),
     "create-symlinks": ("symlinks.hook", "make symbolic links in the container"),
     "disable-device-node-modification": ("gpu.params", "keep libcuda from making device nodes"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from cdi_hooks.errors import BadInput, FormatError
-from cdi_hooks.formats.oci import Config, State
+from cdi_hooks.formats.oci import Config, State, parse_environment
 from cdi_hooks.linux.editor import Editor
 from cdi_hooks.linux.namespace import Namespace, process_folder
 from cdi_hooks.linux.root import Root
@@ -48,6 +48,8 @@ class Container:
         self.bundle = bundle
         self.state = state
         self._root_path = root_path
+        self.added_environment: dict[str, str] = {}
+        self._environment: dict[str, str] | None = None
         self._runtime_cwd = ""
         self._is_config_forbidden = False
         self._config: Config | None = None
@@ -68,6 +70,8 @@ class Container:
         container = cls()
         try:
             container._root = Root(f"/proc/{pid}/root", Namespace(f"/proc/{pid}"))
+            with open(f"/proc/{pid}/environ", "rb") as file:
+                container._environment = parse_environment(os.fsdecode(file.read()).split("\0"))
         except OSError as error:
             remedy = "give the host's pid of a process in the container, as root"
             raise BadInput(f"cannot look into process {pid}: {error.strerror}", remedy) from None
@@ -89,6 +93,12 @@ class Container:
             return self.config() if self.bundle else None
         except BadInput:
             return None
+
+    def environment(self) -> dict[str, str] | None:
+        """None if it is not known."""
+        config = self.config_if_readable()
+        own = config.env if config else self._environment
+        return {**(own or {}), **self.added_environment} if self.added_environment else own
 
     def root(self) -> Root:
         if self._root is None:

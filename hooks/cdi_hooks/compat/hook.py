@@ -1,92 +1,130 @@
-"""Observe both libraries, judge them, and plan compat's place on the search path."""
+"""Turn an assessment into a plan: compat first on the search path, or out of the way."""
 
 from __future__ import annotations
 
-from cdi_hooks.compat.decide import Host, judge
-from cdi_hooks.compat.host import USUAL_DRIVER_FOLDERS, find_host_libcuda, module_version
-from cdi_hooks.compat.libcuda import Libcuda, libcuda_files
+import os
+
+from cdi_hooks.compat.assess import Assessment
+from cdi_hooks.compat.folders import BY_CACHE, BY_CONF, CompatFolder, library_path
+from cdi_hooks.compat.loaded import PLANNED, find_loaded
+from cdi_hooks.compat.settings import FLAGS, IMAGE, Settings
 from cdi_hooks.container import Container
-from cdi_hooks.errors import BadInput, FormatError
-from cdi_hooks.flags import Flag, Options
-from cdi_hooks.formats.nvidia import Version
+from cdi_hooks.errors import BadInput, HookError
+from cdi_hooks.flags import Options
 from cdi_hooks.hook import Hook
-from cdi_hooks.ldcache.glibc import search_folders
-from cdi_hooks.ldcache.hook import checked_folder
-from cdi_hooks.ldcache.loaders import plan_request
+from cdi_hooks.ldcache.hook import UpdateLdcache
+from cdi_hooks.ldcache.loaders import Loaders
 from cdi_hooks.ldcache.request import COMPAT, Request
-from cdi_hooks.plan import Caution, Note, Step
-
-DEFAULT_FOLDER = "/usr/local/cuda/compat"
+from cdi_hooks.plan import Caution, Decision, Note, Step
 
 
-def _version_flag(options: Options, name: str, example: str) -> Version | None:
-    text = options.text(name)
-    try:
-        return Version(text) if text else None
-    except FormatError as error:
-        raise BadInput(f"--{name} '{text}' {error}", f"write it like {example}") from None
+class HideFolder(Step):
+    is_optional = True
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(reason)
+        self.action = f"hide {path}"
+        self.path = path
+
+    def apply(self, container: Container) -> None:
+        container.editor().mounter().hide_folder(self.path)
+
+
+def why_exposed(folder: CompatFolder) -> str:
+    return f"the image's {' and '.join(folder.routes)} would load {folder.path} all the same"
+
+
+def _decision(assessment: Assessment) -> Decision:
+    winner, reason = assessment.winner, assessment.reason()
+    if assessment.mode == IMAGE:
+        return Decision("image", f"leave the choice of libcuda to the image: {reason}")
+    if winner:
+        is_doubtful = bool(winner.failure or winner.library.outcome.untried)
+        return Decision("compat", f"use {winner.library.path}: {reason}", is_warning=is_doubtful)
+    reason = "; ".join([reason, *map(why_exposed, assessment.exposed())])
+    # An older compat is routine; a broken one is worth a warning.
+    is_broken = any(candidate.library.outcome.failure for candidate in assessment.candidates)
+    return Decision("host", f"keep the host's libcuda: {reason}", is_warning=is_broken)
+
+
+def _steps_and_request(assessment: Assessment) -> tuple[list[Step], Request]:
+    steps = [*assessment.steps]
+    if assessment.candidates:
+        steps.append(Note(f"host: {assessment.host()}"))
+    for candidate in assessment.candidates:
+        if len(assessment.candidates) > 1:
+            steps.append(Note(f"{candidate.library.path}:"))
+        steps += [Note(str(check)) for check in candidate.checks]
+    steps.append(_decision(assessment))
+
+    rejected = []
+    for folder in assessment.exposed():
+        if folder.bystander:
+            why = f"{why_exposed(folder)}, and hiding it would take {folder.bystander} too"
+            steps.append(Caution(f"{why}; keep compat in a folder of its own"))
+            continue
+        if assessment.root.may_mount:
+            steps.append(HideFolder(folder.path, why_exposed(folder)))
+        else:
+            steps.append(Note(f"at a real start, {folder.path} is hidden by a mount"))
+        if BY_CONF in folder.routes or BY_CACHE in folder.routes:
+            rejected.append(folder.path)
+
+    winner = assessment.winner
+    if winner is None:
+        return steps, Request(COMPAT, [], rejected=rejected)
+    if library_path(assessment.environment):
+        loaded = find_loaded(assessment, PLANNED)
+        if loaded.library and loaded.library is not winner.library:
+            where = os.path.dirname(loaded.library.path)
+            steps.append(Caution(f"LD_LIBRARY_PATH puts {where} ahead of compat; take it out"))
+    release = str(winner.library.version or "") if len(winner.folder.libraries) > 1 else ""
+    return steps, Request(COMPAT, [winner.folder.path], rejected=rejected, release=release)
 
 
 class EnableCudaCompat(Hook):
-    flags = (
-        Flag("host-driver-version", "VERSION", "the host's driver; found out if not given"),
-        Flag("host-cuda-version", "VERSION", "the host's CUDA level, for Jetson"),
-        Flag("cuda-compat-container-root", "DIR", f"compat's folder (default {DEFAULT_FOLDER})"),
-    )
+    flags = FLAGS
     fails_open = True
 
     def __init__(self, options: Options) -> None:
-        self.driver = _version_flag(options, "host-driver-version", "535.261.03")
-        self.cuda = _version_flag(options, "host-cuda-version", "12.2")
-        flag = "cuda-compat-container-root"
-        self.folder = checked_folder(flag, options.text(flag) or DEFAULT_FOLDER)
+        self.settings = Settings(options)
+
+    def joined_with(self, following: Hook) -> Hook | None:
+        if isinstance(following, UpdateLdcache):
+            return _CompatThenLdcache(self.settings, following)
+        return None
 
     def plan(self, container: Container) -> list[Step]:
-        root = container.root()
-        if paths := libcuda_files(root, self.folder):
-            steps, use_compat = self._choose(container, Libcuda(root, paths[0]))
-        else:
-            steps, use_compat = [Note(f"keep the host's libcuda: none is in {self.folder}")], False
-        return steps + plan_request(root, Request(COMPAT, [self.folder] if use_compat else []))
-
-    def _choose(self, container: Container, compat: Libcuda) -> tuple[list[Step], bool]:
-        search = search_folders(container.root()) + USUAL_DRIVER_FOLDERS
-        mounted = find_host_libcuda(container, search, self.folder)
-        libraries = [compat, mounted] if mounted else [compat]
-        for library, probe in [(library, library.start_probe(search)) for library in libraries]:
-            if probe:
-                library.outcome = probe.outcome()
-
-        host = self._host(mounted)
-        checks = judge(compat, host)
-        steps: list[Step] = [Note(_describe_host(host, mounted)), *(Note(str(c)) for c in checks)]
-        failed = next((check for check in checks if check.passed is False), None)
-        if failed is None:
-            say = Caution if compat.outcome.untried else Note
-            reasons = "; ".join(check.evidence for check in checks)
-            return [*steps, say(f"use {compat.path}: {reasons}")], True
-        # An older compat is routine; a broken one is worth a warning.
-        say = Caution if compat.outcome.failure else Note
-        return [*steps, say(f"keep the host's libcuda: {failed.evidence}")], False
-
-    def _host(self, mounted: Libcuda | None) -> Host:
-        cuda = self.cuda or (mounted.outcome.cuda if mounted else None)
-        if self.driver or self.cuda:
-            return Host(self.driver, "--host-driver-version", cuda)
-        if module := module_version():
-            return Host(*module, cuda)
-        return Host(mounted.version if mounted else None, "the driver library's name", cuda)
+        assessment = Assessment(container, self.settings).finish()
+        steps, request = _steps_and_request(assessment)
+        return steps + assessment.loaders.plan([request])
 
 
-def _describe_host(host: Host, mounted: Libcuda | None) -> str:
-    facts = [f"driver {host.driver}, from {host.source}" if host.driver else "driver unknown"]
-    if host.cuda:
-        facts.append(f"CUDA {host.cuda}")
-    if mounted:
-        facts.append(f"library {mounted.path}")
-        if mounted.outcome.failure:
-            facts.append(f"which does not load: {mounted.outcome.failure}")
-    return "host: " + "; ".join(facts)
+class _CompatThenLdcache(Hook):
+    """Scans the folders while the probes run, and writes the cache once."""
+
+    def __init__(self, settings: Settings, ldcache: UpdateLdcache) -> None:
+        self._settings = settings
+        self._ldcache = ldcache
+
+    def plan(self, container: Container) -> list[Step]:
+        requests = [self._ldcache.request]
+        try:
+            assessment = Assessment(container, self._settings)
+            loaders = assessment.loaders
+            if assessment.folders:
+                loaders.scan_ahead(self._ldcache.request)
+            steps, request = _steps_and_request(assessment.finish())
+            requests.insert(0, request)
+        except BadInput:
+            raise
+        except (HookError, OSError) as error:  # Compat's half fails open.
+            loaders = Loaders(container.root())
+            steps = [Decision("gave up", f"enable-cuda-compat: {error}", is_warning=True)]
+        for step in steps:
+            if isinstance(step, Decision):
+                step.hook = "enable-cuda-compat"
+        return steps + self._ldcache.absent_folders(container) + loaders.plan(requests)
 
 
 HOOK = EnableCudaCompat

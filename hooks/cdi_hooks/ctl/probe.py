@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from cdi_hooks.compat.libcuda import Libcuda
 from cdi_hooks.ctl.output import Commands, add_command, print_json, print_table
-from cdi_hooks.ldcache.glibc import search_folders
+from cdi_hooks.ldcache.loaders import Loaders
 from cdi_hooks.linux.root import Root
 
 
@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
 def run(arguments: Namespace) -> int:
     with Root("/") as root:
         library = Libcuda(root, os.path.realpath(arguments.library, strict=True))
-        probe = library.start_probe(search_folders(root))
+        probe = library.start_probe(Loaders(root).search_folders())
         outcome = probe.outcome() if probe else library.outcome
     facts = {
         "path": library.path,

@@ -4,17 +4,21 @@ from cdi_hooks.errors import FormatError
 from cdi_hooks.formats.jsontext import parse_object
 
 
+def _is_usable(text: str) -> bool:
+    """JSON can spell characters that no path or variable can hold."""
+    try:
+        return b"\0" not in text.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return False
+
+
 def _text(fields: dict[str, object], key: str) -> str:
     value = fields.get(key)
     if value is None:
         return ""
     if not isinstance(value, str):
         raise FormatError(f'its "{key}" is not a string')
-    try:
-        usable = b"\0" not in value.encode("utf-8", "surrogateescape")
-    except UnicodeEncodeError:
-        usable = False
-    if not usable:
+    if not _is_usable(value):
         raise FormatError(f'its "{key}" holds a character that no path can')
     return value
 
@@ -70,6 +74,9 @@ class Config:
         process, linux = (_object(fields.get(key), key) for key in ("process", "linux"))
         self.env = parse_environment([x for x in _list(process, "env") if isinstance(x, str)])
         self.device_paths = [_text(_object(x, "devices"), "path") for x in _list(linux, "devices")]
+        stages = _object(fields.get("hooks"), "hooks")
+        hooks = [_object(hook, "hooks") for stage in stages for hook in _list(stages, stage)]
+        self.hook_arguments = [[str(arg) for arg in _list(hook, "args")[1:]] for hook in hooks]
         self.cgroups_path = _text(linux, "cgroupsPath")
         self.has_intel_rdt = linux.get("intelRdt") is not None
         # By type: the path of the namespace to join, or "" for a new one.
@@ -79,4 +86,5 @@ class Config:
 
 def parse_environment(entries: list[str]) -> dict[str, str]:
     """The last of two entries with one name wins, as under runc and crun."""
-    return {name: value for name, _, value in (entry.partition("=") for entry in entries)}
+    usable = (entry.partition("=") for entry in entries if _is_usable(entry))
+    return {name: value for name, _, value in usable}

@@ -1,145 +1,170 @@
-"""Plan a request for glibc's loader: the drop-in, the soname links and the cache."""
+"""Plan requests for glibc's loader: the drop-ins, the soname links and the cache."""
 
 from __future__ import annotations
 
 from cdi_hooks.errors import FormatError
-from cdi_hooks.formats import ldcache, ldconf
+from cdi_hooks.formats import ldcache
 from cdi_hooks.formats.ldcache import Entry
 from cdi_hooks.ldcache import merge
-from cdi_hooks.ldcache.conf import MAX_CONF_BYTES, Conf
+from cdi_hooks.ldcache.conf import Conf
+from cdi_hooks.ldcache.dropin import DropIn
 from cdi_hooks.ldcache.layout import Layout
 from cdi_hooks.ldcache.merge import Merge, Place
-from cdi_hooks.ldcache.request import COMPAT, DRIVER, DROP_IN_FOLDER, ROLES, Request
-from cdi_hooks.ldcache.scan import is_usable, scan_folder
+from cdi_hooks.ldcache.request import COMPAT, DRIVER, ROLES, Request
+from cdi_hooks.ldcache.scan import Scan, is_usable, scan_folder
 from cdi_hooks.linux.root import Identity, Root
 from cdi_hooks.plan import Caution, Note, Step, set_file
 
 CACHE = "/etc/ld.so.cache"
 MAX_CACHE_BYTES = 32 << 20
 
-_HEADING = "# Written by cdi-hook at each container start."
-# Moving such a folder forward would carry its unrelated libraries along.
-_ALREADY_SEARCHED = "# searched already: "
 
+class Glibc:
+    def __init__(self, root: Root, layout: Layout) -> None:
+        self._root = root
+        self.layout = layout
+        self.drop_ins = {role: DropIn(root, role) for role in ROLES}
+        self._conf = Conf(root)
+        self._cautions = self._conf.cautions
+        self._data = root.read(CACHE, MAX_CACHE_BYTES)
+        self._old: list[Entry] | None = None
+        try:
+            self._old = None if self._data is None else ldcache.parse(self._data)
+        except FormatError as error:
+            self._cautions.append(Caution(f"{CACHE} is rebuilt, since {error}"))
+        self._inodes: dict[str, Identity | None] = {}
+        self._scans: dict[tuple[Identity, bool], Scan] = {}
+        self._cached_by_inode: dict[Identity | None, list[Entry]] | None = None
 
-class _DropIn:
-    def __init__(self, root: Root, role: str) -> None:
-        self.path = f"{DROP_IN_FOLDER}/{role}"
-        self.data = root.read(self.path, MAX_CONF_BYTES)
-        self.listed = ldconf.folders(self.data or b"")
-        self.requested = ldconf.folders((self.data or b"").replace(_ALREADY_SEARCHED.encode(), b""))
+    def image_folders(self) -> list[str]:
+        return self._conf.image_folders() + self.layout.system_folders
 
-    def update(self, requested: list[str], searched: list[str]) -> list[Step]:
-        self.requested = requested
-        self.listed = [path for path in requested if path not in searched]
-        lines = [_ALREADY_SEARCHED * (path in searched) + path for path in requested]
-        data = ldconf.serialize([_HEADING, *lines]) if requested else None
-        reason = f"names {', '.join(requested)}" if requested else "no folder is asked for now"
-        return set_file(self.path, self.data, data, reason, optional=bool(requested))
+    def cached_folders(self, name: str) -> list[str]:
+        return [entry.path.rpartition("/")[0] for entry in self._old or [] if entry.name == name]
 
+    def search_after_update(self, compat: list[str] | None, driver_folder: str) -> list[str]:
+        is_new = driver_folder and not self._is_searched(driver_folder)
+        ours = {
+            COMPAT: [],
+            DRIVER: [driver_folder] if is_new else self.drop_ins[DRIVER].listed,
+        }
+        order = self._conf.order if DRIVER in self._conf.order else [DRIVER, *self._conf.order]
+        rejected = self.drop_ins[COMPAT].rejected if compat is None else []
+        return [
+            *(self.drop_ins[COMPAT].listed if compat is None else compat),
+            *(path for item in order for path in ours.get(item, [item]) if path not in rejected),
+            *self.layout.system_folders,
+        ]
 
-def plan_glibc(root: Root, layout: Layout, request: Request) -> list[Step]:
-    drop_ins = {role: _DropIn(root, role) for role in ROLES}
-    drop_in = drop_ins[request.role]
-    if request.is_idle(drop_in.data):
-        return []
-    conf, earlier = Conf(root), drop_in.requested
-    wanted = request.replacing(root, earlier)
+    def scan_ahead(self, request: Request) -> None:
+        claims = dict.fromkeys(request.folders, merge.ALL)
+        for inode, place in self._places(self.image_folders() + request.folders, claims).items():
+            self._scan(inode, place)
 
-    image_folders = {root.folder_identity(p) for p in conf.image_folders() + layout.system_folders}
-    image_folders.discard(None)
-    searched = [path for path in wanted if root.folder_identity(path) in image_folders]
-    conf_steps = drop_in.update(wanted, searched if request.role == DRIVER else [])
-    if wanted:
-        conf_steps += conf.include(request.role)
+    def plan(self, requests: list[Request]) -> list[Step]:
+        requests = [r for r in requests if not r.is_idle(self.drop_ins[r.role].data)]
+        if not requests:
+            return []
+        compat = self.drop_ins[COMPAT]
+        earlier = compat.requested + compat.rejected
+        conf_steps = [step for request in requests for step in self._record(request)]
+        rejected = compat.rejected + [path for request in requests for path in request.rejected]
 
-    order = [
-        path for item in conf.order for path in (drop_ins[item].listed if item in ROLES else [item])
-    ]
-    claims = dict.fromkeys(drop_ins[DRIVER].requested, merge.MOUNTED_ELSE_NEW)
-    claims |= dict.fromkeys(drop_ins[DRIVER].listed, merge.MOUNTED_ELSE_ALL)
-    claims |= dict.fromkeys(drop_ins[COMPAT].requested, merge.ALL)
-    withdrawn = [path for path in earlier if path not in wanted and request.role == COMPAT]
-    claims |= dict.fromkeys(withdrawn, merge.ALL)
+        driver = self.drop_ins[DRIVER]
+        claims = dict.fromkeys(driver.requested, merge.MOUNTED_ELSE_NEW)
+        claims |= dict.fromkeys(driver.listed, merge.MOUNTED_ELSE_ALL)
+        claims |= dict.fromkeys(earlier + compat.requested, merge.ALL)
+        order = [
+            path
+            for item in self._conf.order + self.layout.system_folders
+            for path in (self.drop_ins[item].listed if item in ROLES else [item])
+        ]
+        barred = {self._inode(path) for path in rejected}
+        places = self._places([path for path in order if self._inode(path) not in barred], claims)
+        dropped = barred | {self._inode(path) for path in earlier}
+        compat_only = all(request.role == COMPAT for request in requests)
+        # The cache first: the drop-ins are the record from which a killed run's work is redone.
+        return [*self._cautions, *self._plan_cache(places, dropped, compat_only), *conf_steps]
 
-    places = _find_places(root, order + layout.system_folders, layout, claims)
-    dropped = {root.folder_identity(path) for path in withdrawn}
-    cache_steps = _plan_cache(root, layout, places, dropped, compat_only=request.role == COMPAT)
-    # The cache first: the drop-in is the record from which a killed run's work is redone.
-    return [*conf.cautions, *cache_steps, *conf_steps]
+    def _inode(self, path: str) -> Identity | None:
+        """Folders are told apart by inode, as /lib and /usr/lib are often one."""
+        if path not in self._inodes:
+            self._inodes[path] = self._root.folder_identity(path)
+        return self._inodes[path]
 
+    def _is_searched(self, path: str) -> bool:
+        inode = self._inode(path)
+        return inode is not None and inode in map(self._inode, self.image_folders())
 
-def _find_places(
-    root: Root, order: list[str], layout: Layout, claims: dict[str, str]
-) -> dict[Identity, Place]:
-    """Folders are told apart by inode, as /lib and /usr/lib are often one."""
-    system = {root.folder_identity(path) for path in layout.system_folders}
-    claim_of = {root.folder_identity(path): claim for path, claim in claims.items()}
-    places: dict[Identity, Place] = {}
-    for path in order:
-        inode = root.folder_identity(path)
-        if inode is None or inode in places:
-            continue
-        is_system, claim = inode in system, claim_of.get(inode, merge.NONE)
-        places[inode] = Place(path, "", is_system, claim)
-        for name in root.names_in(f"{path}/glibc-hwcaps"):
-            variants = f"{path}/glibc-hwcaps/{name}"
-            if name[0] != "." and ":" not in name and (inode := root.folder_identity(variants)):
-                places.setdefault(inode, Place(variants, name, is_system, claim))
-    return places
+    def _record(self, request: Request) -> list[Step]:
+        drop_in = self.drop_ins[request.role]
+        wanted = request.replacing(self._root, drop_in.requested)
+        searched = [path for path in wanted if request.role == DRIVER and self._is_searched(path)]
+        rejected = [path for path in request.rejected if self._is_searched(path)]
+        steps = drop_in.update(wanted, searched, rejected, request.release)
+        return steps + self._conf.include(request.role) if wanted else steps
 
+    def _places(self, order: list[str], claims: dict[str, str]) -> dict[Identity, Place]:
+        system = set(map(self._inode, self.layout.system_folders))
+        claim_of = {self._inode(path): claim for path, claim in claims.items()}
+        places: dict[Identity, Place] = {}
+        for path in order:
+            inode = self._inode(path)
+            if inode is None or inode in places:
+                continue
+            is_system, claim = inode in system, claim_of.get(inode, merge.NONE)
+            places[inode] = Place(path, "", is_system, claim)
+            for name in self._root.names_in(f"{path}/glibc-hwcaps"):
+                variants = f"{path}/glibc-hwcaps/{name}"
+                if name[0] != "." and ":" not in name and (inode := self._inode(variants)):
+                    places.setdefault(inode, Place(variants, name, is_system, claim))
+        for inode, place in places.items():
+            place.cached = self._cached().get(inode, [])
+            if place.claim == merge.ALL:
+                place.release = self.drop_ins[COMPAT].release
+        return places
 
-def _plan_cache(
-    root: Root,
-    layout: Layout,
-    places: dict[Identity, Place],
-    dropped: set[Identity | None],
-    *,
-    compat_only: bool,
-) -> list[Step]:
-    steps: list[Step] = []
-    data, old = root.read(CACHE, MAX_CACHE_BYTES), None
-    try:
-        old = None if data is None else ldcache.parse(data)
-    except FormatError as error:
-        steps.append(Caution(f"{CACHE} is rebuilt, since {error}"))
+    def _cached(self) -> dict[Identity | None, list[Entry]]:
+        if self._cached_by_inode is None:
+            self._cached_by_inode = {}
+            for entry in self._old or []:
+                inode = self._inode(entry.path.rpartition("/")[0])
+                self._cached_by_inode.setdefault(inode, []).append(entry)
+        return self._cached_by_inode
 
-    unnamed: list[Entry] = []
-    for path, entries in _by_folder(old or []).items():
-        inode = root.folder_identity(path)
-        if inode in places:
-            places[inode].cached += entries
-        elif inode not in dropped:
-            unnamed += [entry for entry in entries if is_usable(root.stat(entry.path))]
-
-    for place in places.values():
-        # The rest is update-ldcache's to find, whether it runs before or after.
-        if compat_only and old is not None and place.claim != merge.ALL:
-            continue
+    def _scan(self, inode: Identity, place: Place) -> Scan:
         is_requested = place.claim != merge.NONE
-        place.scan = scan_folder(
-            root, place.path, place.cached, is_hwcaps=bool(place.hwcaps), is_requested=is_requested
-        )
-        if is_requested:
-            steps += [
-                Note(f"pass over {place.path}/{n}: {why}") for n, why in place.scan.passed_over
-            ]
+        if (inode, is_requested) not in self._scans:
+            self._scans[inode, is_requested] = scan_folder(
+                self._root,
+                place.path,
+                place.cached,
+                is_hwcaps=bool(place.hwcaps),
+                is_requested=is_requested,
+            )
+        return self._scans[inode, is_requested]
 
-    merged = Merge(old, list(places.values()), unnamed)
-    kept = len(set(merged.entries).intersection(old or []))
-    counts = f"{kept} kept, {len(merged.entries) - kept} added, {len(old or []) - kept} dropped"
-    new_data = ldcache.serialize(merged.entries, layout.signed_chars)
-    return steps + merged.steps + set_file(CACHE, data, new_data, f"entries: {counts}")
+    def _plan_cache(
+        self, places: dict[Identity, Place], dropped: set[Identity | None], compat_only: bool
+    ) -> list[Step]:
+        steps: list[Step] = []
+        for inode, place in places.items():
+            # The rest is update-ldcache's to find, whether it runs before or after.
+            if compat_only and self._old is not None and place.claim != merge.ALL:
+                continue
+            place.scan = self._scan(inode, place)
+            for name, why in place.scan.passed_over if place.claim != merge.NONE else []:
+                steps.append(Note(f"pass over {place.path}/{name}: {why}"))
+        unnamed = [
+            entry
+            for inode, entries in self._cached().items()
+            if inode not in places and inode not in dropped
+            for entry in entries
+            if is_usable(self._root.stat(entry.path))
+        ]
 
-
-def _by_folder(entries: list[Entry]) -> dict[str, list[Entry]]:
-    folders: dict[str, list[Entry]] = {}
-    for entry in entries:
-        folders.setdefault(entry.path.rpartition("/")[0], []).append(entry)
-    return folders
-
-
-def search_folders(root: Root) -> list[str]:
-    """Where libraries other than compat's are looked for, in order."""
-    driver = _DropIn(root, DRIVER).requested
-    return driver + Conf(root).image_folders() + Layout(root).system_folders
+        merged, old = Merge(self._old, list(places.values()), unnamed), self._old or []
+        kept = len(set(merged.entries).intersection(old))
+        counts = f"{kept} kept, {len(merged.entries) - kept} added, {len(old) - kept} dropped"
+        data = ldcache.serialize(merged.entries, self.layout.signed_chars)
+        return steps + merged.steps + set_file(CACHE, self._data, data, f"entries: {counts}")

@@ -7,7 +7,7 @@ from cdi_hooks.errors import BadInput, FormatError
 from cdi_hooks.flags import Flag, Options
 from cdi_hooks.formats import ldconf
 from cdi_hooks.hook import Hook
-from cdi_hooks.ldcache.loaders import plan_request
+from cdi_hooks.ldcache.loaders import Loaders
 from cdi_hooks.ldcache.request import DRIVER, Request
 from cdi_hooks.plan import Note, Step
 
@@ -30,13 +30,14 @@ class UpdateLdcache(Hook):
         self.request = Request(DRIVER, [checked_folder("folder", p) for p in options.all("folder")])
 
     def plan(self, container: Container) -> list[Step]:
-        root = container.root()
-        absent: list[Step] = [
+        return self.absent_folders(container) + Loaders(container.root()).plan([self.request])
+
+    def absent_folders(self, container: Container) -> list[Step]:
+        return [
             Note(f"{path} is not a folder in this container")
             for path in self.request.folders
-            if not root.folder_identity(path)
+            if not container.root().folder_identity(path)
         ]
-        return absent + plan_request(root, self.request)
 
 
 HOOK = UpdateLdcache

@@ -26,6 +26,7 @@ class Place:
         self.hwcaps = hwcaps
         self.is_system = is_system
         self.claim = claim
+        self.release = ""
         self.cached: list[Entry] = []
         self.scan: Scan | None = None
 
@@ -63,10 +64,15 @@ def _cache_name(library: Library) -> str:
     return library.soname
 
 
-def _preference(library: Library) -> tuple[bool, bool, bytes]:
-    """A mounted file matches the kernel driver, so it beats even a higher version."""
+def _standing(library: Library, place: Place) -> tuple[bool, bool]:
+    """A mounted file, or one of compat's chosen release, beats even a higher version."""
+    is_chosen = bool(place.release) and library.name.endswith(f".so.{place.release}")
+    return library.is_mounted, is_chosen
+
+
+def _preference(library: Library, place: Place) -> tuple[object, ...]:
     is_alias = library.is_link and library.name == _cache_name(library)
-    return library.is_mounted, not is_alias, sort_key(library.name)
+    return _standing(library, place), not is_alias, sort_key(library.name)
 
 
 class Merge:
@@ -109,7 +115,7 @@ class Merge:
         for name, group in groups.items():
             best = group[0]
             if name not in cached or any(library.inode != best.inode for library in group):
-                best = max(group, key=_preference)
+                best = max(group, key=lambda library: _preference(library, place))
             is_devices = _is_claimed(best, place.claim, has_mounts)
             may_change = self._may_change(name, is_devices)
             entries = cached.get(name, [])
@@ -141,7 +147,7 @@ class Merge:
         holder = scan.libraries.get(name)
         if holder and (holder.inode == best.inode or not may_change):
             return name
-        if holder and not holder.is_link and holder.is_mounted >= best.is_mounted:
+        if holder and not holder.is_link and _standing(holder, place) >= _standing(best, place):
             return name
         if scan.can_link and name not in scan.not_links:
             self.steps.append(MakeLink(f"{place.path}/{name}", best.name, "its soname"))

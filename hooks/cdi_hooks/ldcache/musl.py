@@ -16,53 +16,78 @@ from cdi_hooks.plan import Note, Step, set_file
 _RECORD_SUFFIX = {COMPAT: ".cdi-hooks-compat", DRIVER: ".cdi-hooks-driver"}
 
 
-def plan_musl(root: Root, machine: str, request: Request, *, with_links: bool) -> list[Step]:
-    for folder in request.folders:
-        if ":" in folder:
-            cause = f"the folder '{folder}' holds ':', which musl takes for a separator"
-            raise BadInput(cause, "mount the libraries under another name")
-    path_file = f"/etc/ld-musl-{machine}.path"
-    records = {r: root.read(path_file + end, MAX_CONF_BYTES) for r, end in _RECORD_SUFFIX.items()}
-    if request.is_idle(records[request.role]):
-        return []
-    if root.is_mounted(path_file):
-        raise HookError(f"{path_file} is a mount", "add the folders to that file on the host")
+class Musl:
+    def __init__(self, root: Root, machine: str) -> None:
+        self._root = root
+        self._path = f"/etc/ld-musl-{machine}.path"
+        self._data = root.read(self._path, MAX_CONF_BYTES)
+        self._records = {
+            role: root.read(self._path + suffix, MAX_CONF_BYTES)
+            for role, suffix in _RECORD_SUFFIX.items()
+        }
+        self.ours = {r: ldconf.parse_musl_path(data or b"") for r, data in self._records.items()}
+        # A path file replaces musl's defaults; it does not add to them.
+        self.search = list(ldconf.MUSL_DEFAULT_FOLDERS)
+        if self._data is not None:
+            self.search = ldconf.parse_musl_path(self._data)
 
-    old = root.read(path_file, MAX_CONF_BYTES)
-    ours = {role: ldconf.parse_musl_path(data or b"") for role, data in records.items()}
-    # A path file replaces musl's defaults; it does not add to them.
-    search = list(ldconf.MUSL_DEFAULT_FOLDERS) if old is None else ldconf.parse_musl_path(old)
-    for folder in ours[request.role]:
-        if folder in search:
-            search.remove(folder)
+    def image_folders(self) -> list[str]:
+        return _without(self.search, self.ours[COMPAT] + self.ours[DRIVER])
 
-    steps: list[Step] = []
-    added, first, last = [], [], []
-    for folder in request.replacing(root, ours[request.role]):
-        scan = scan_folder(root, folder, [], is_hwcaps=False, is_requested=True)
-        if with_links:
-            steps += _links(folder, scan, request.role)
-        if request.role == DRIVER and folder in search:
-            continue
-        added.append(folder)
-        if hidden := _unrelated_twin(root, scan, search):
-            steps.append(Note(f"{folder} goes last, or it would hide {hidden}"))
-            last.append(folder)
-        else:
-            first.append(folder)
+    def plan(self, requests: list[Request], *, with_links: bool) -> list[Step]:
+        requests = [r for r in requests if not r.is_idle(self._records[r.role])]
+        if not requests:
+            return []
+        if self._root.is_mounted(self._path):
+            raise HookError(f"{self._path} is a mount", "add the folders to that file on the host")
+        steps = [step for request in requests for step in self._add(request, with_links)]
+        data = ldconf.serialize(self.search)
+        steps += set_file(self._path, self._data, data, f"musl searches {':'.join(self.search)}")
+        for role, suffix in _RECORD_SUFFIX.items():
+            record = ldconf.serialize(self.ours[role]) or None
+            steps += set_file(self._path + suffix, self._records[role], record, "our lines in it")
+        return steps
 
-    position = int(request.role == DRIVER and bool(search) and search[0] in ours[COMPAT])
-    search[position:position] = first
-    record = ldconf.serialize(added) if added else None
-    reason = f"musl searches {':'.join(search + last)}"
-    steps += set_file(path_file, old, ldconf.serialize(search + last), reason)
-    record_path = path_file + _RECORD_SUFFIX[request.role]
-    return steps + set_file(record_path, records[request.role], record, "the lines that are ours")
+    def _add(self, request: Request, with_links: bool) -> list[Step]:
+        role, steps = request.role, list[Step]()
+        search = _without(self.search, self.ours[role])
+        added, first, last = [], [], []
+        for folder in request.replacing(self._root, self.ours[role]):
+            if ":" in folder:
+                cause = f"the folder '{folder}' holds ':', which musl takes for a separator"
+                raise BadInput(cause, "mount the libraries under another name")
+            scan = scan_folder(self._root, folder, [], is_hwcaps=False, is_requested=True)
+            if with_links:
+                steps += _links(folder, scan, request)
+            if role == DRIVER and folder in search:
+                continue
+            added.append(folder)
+            if hidden := _unrelated_twin(self._root, scan, search):
+                steps.append(Note(f"{folder} goes last, or it would hide {hidden}"))
+                last.append(folder)
+            else:
+                first.append(folder)
+
+        position = int(role == DRIVER and bool(search) and search[0] in self.ours[COMPAT])
+        self.search = search[:position] + first + search[position:] + last
+        self.ours[role] = added
+        return steps
 
 
-def _links(folder: str, scan: Scan, role: str) -> list[Step]:
-    place = Place(folder, "", False, merge.ALL if role == COMPAT else merge.MOUNTED_ELSE_ALL)
-    place.scan = scan
+def _without(folders: list[str], ours: list[str]) -> list[str]:
+    """One occurrence each: the image may list the same folder further on."""
+    remaining = list(folders)
+    for folder in ours:
+        if folder in remaining:
+            remaining.remove(folder)
+    return remaining
+
+
+def _links(folder: str, scan: Scan, request: Request) -> list[Step]:
+    place = Place(
+        folder, "", False, merge.ALL if request.role == COMPAT else merge.MOUNTED_ELSE_ALL
+    )
+    place.scan, place.release = scan, request.release
     return Merge([], [place], []).steps
 
 

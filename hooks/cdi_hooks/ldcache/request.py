@@ -35,13 +35,21 @@ def _holds_mounts(root: Root, path: str) -> bool:
 
 
 class Request:
-    def __init__(self, role: str, folders: list[str]) -> None:
+    """For compat, `rejected` folders leave the cache, and `release` picks among its files."""
+
+    def __init__(
+        self, role: str, folders: list[str], *, rejected: list[str] | None = None, release: str = ""
+    ) -> None:
+        self.rejected = rejected or []
+        self.release = release
         self.role = role
         self.folders = list(dict.fromkeys(folders))
 
     def is_idle(self, earlier_record: bytes | None) -> bool:
         """Most images have no compat, and then there is nothing to add or to withdraw."""
-        return self.role == COMPAT and not self.folders and earlier_record is None
+        return (
+            self.role == COMPAT and not (self.folders or self.rejected) and earlier_record is None
+        )
 
     def replacing(self, root: Root, earlier: list[str]) -> list[str]:
         """This role's folders from now on, given those of an earlier call.

@@ -53,7 +53,9 @@ class Mounter:
             mount = self._mount_of(target, folder)
             with self._namespace:
                 top = (
-                    self._inside(mount.point) if mount.is_ours else self._inside(target.real_path())
+                    self._root.inside(mount.point)
+                    if mount.is_ours
+                    else self._root.inside(target.real_path())
                 )
                 if top == "/":
                     raise OSError(errno.EROFS, os.strerror(errno.EROFS))
@@ -87,8 +89,10 @@ class Mounter:
         carried = {}
         for mount in self._namespace.mounts():
             if mount.parent == beneath.id and mount.point.startswith(prefix):
-                with self._root.resolve(self._inside(mount.point)) as source:
-                    carried[self._inside(mount.point)] = Descriptor(syscalls.clone_mount(source.fd))
+                with self._root.resolve(self._root.inside(mount.point)) as source:
+                    carried[self._root.inside(mount.point)] = Descriptor(
+                        syscalls.clone_mount(source.fd)
+                    )
         self._with_scratch(mount_overlay)
         for path, clone in carried.items():
             with clone, self._root.resolve(path) as place:
@@ -102,9 +106,6 @@ class Mounter:
                 use(scratch.path)
             finally:
                 syscalls.detach_mount(scratch.path)
-
-    def _inside(self, host_path: str) -> str:
-        return host_path.removeprefix(self._root.real_path()) or "/"
 
     def _mount_of(self, target: Descriptor, path: str) -> MountInfo:
         mount = self._namespace.mount_of(target.fd)

@@ -191,6 +191,17 @@ class Root(Descriptor):
             is_link = stat.S_ISLNK(os.fstat(handle.fd).st_mode)
             return os.readlink("", dir_fd=handle.fd) if is_link else None
 
+    def real_path_of(self, path: str) -> str | None:
+        """`path` with its links resolved, as the container sees it."""
+        handle = self._find(path, os.O_PATH)
+        if handle is None:
+            return None
+        with handle:
+            return self.inside(handle.real_path())
+
+    def inside(self, host_path: str) -> str:
+        return host_path.removeprefix(self.real_path().rstrip("/")) or "/"
+
     def open_file(self, path: str) -> File | None:
         """Regular files only: opening a FIFO can block, and opening a device can act."""
         handle = self._find(path, os.O_PATH)

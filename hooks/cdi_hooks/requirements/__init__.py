@@ -1,0 +1,1 @@
+"""check-requirements: does the container get the CUDA level and the GPUs that it needs?"""
