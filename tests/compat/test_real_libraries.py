@@ -4,18 +4,10 @@ import json
 
 import pytest
 
+from tests.compat.hosts import cuda, give_host
 from tests.support import nvidia
 from tests.support.containers import COMPAT
 from tests.support.trees import CDI_HOOK, CDI_HOOKCTL, MULTIARCH, run
-
-
-def give_host(image, branch, **options):
-    libcuda = nvidia.libcuda(branch)
-    image.give_driver([libcuda], f"--host-driver-version={nvidia.version_of(libcuda)}", **options)
-
-
-def cuda(image, **options):
-    return image.loads("libcuda.so.1", **options).cuda
 
 
 @pytest.mark.parametrize(

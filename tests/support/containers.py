@@ -1,9 +1,12 @@
 """Real containers, on an overlay of a debootstrapped Debian or on a bare tree."""
 
+import contextlib
 import ctypes
 import functools
 import json
 import os
+import shlex
+import subprocess
 import uuid
 from collections import namedtuple
 from pathlib import Path
@@ -40,6 +43,11 @@ class Image(Tree):
         self.mounts, self.hooks, self.env = [], [], ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"]
         self.stage = "createContainer"
         self.edit_config = lambda config: None
+        # What the runtime and its hooks see in place of this machine's own.
+        self.host_run = Tree(bundle / "run")
+        self.host_mounts = {"/run": self.host_run.path}
+        self.host_setup = []
+        self.devices = []
         self._is_overlay = debian
         if debian:
             for name in ("upper", "work"):
@@ -55,6 +63,13 @@ class Image(Tree):
     def mount(self, source, inside, *, writable=False):
         options = ["rw" if writable else "ro", "nosuid", "nodev", "bind"]
         self.mounts.append({"source": str(source), "destination": str(inside), "options": options})
+
+    def give_gpus(self, *minors):
+        """Real device nodes with NVIDIA's numbers, which no driver answers."""
+        self.devices = [
+            {"path": f"/dev/nvidia{minor}", "type": "c", "major": 195, "minor": minor}
+            for minor in minors
+        ]
 
     def add_hook(self, *args):
         self.hooks.append(hook_entry(*args))
@@ -91,7 +106,8 @@ class Image(Tree):
             ],
             "hooks": {self.stage: self.hooks},
             "linux": {
-                "namespaces": [{"type": t} for t in ("pid", "mount", "ipc", "uts", "network")]
+                "devices": self.devices,
+                "namespaces": [{"type": t} for t in ("pid", "mount", "ipc", "uts", "network")],
             },
         }
         self.edit_config(config)
@@ -99,16 +115,45 @@ class Image(Tree):
 
     def runtime_command(self):
         command = [tool(self.runtime), "--root", self.bundle / "state"]
-        if Path(self.runtime).name != "crun":
-            return command
-        # crun refuses a hybrid cgroup hierarchy even when told to leave cgroups alone.
-        script = 'mount -t cgroup2 none /sys/fs/cgroup; exec "$@"'
-        return ["unshare", "-m", "sh", "-c", script, "-", *command, "--cgroup-manager=disabled"]
+        setup = [shlex.join(["mount", "--bind", str(s), t]) for t, s in self.host_mounts.items()]
+        if Path(self.runtime).name == "crun":
+            # crun refuses a hybrid cgroup hierarchy even when told to leave cgroups alone.
+            setup.append("{ mount -t cgroup2 none /sys/fs/cgroup 2>/dev/null || true; }")
+            command.append("--cgroup-manager=disabled")
+        script = " && ".join([*setup, *self.host_setup, 'exec "$@"'])
+        return ["unshare", "-m", "sh", "-c", script, "-", *command]
 
-    def start(self, *command, status=0):
+    def run_command(self, *command):
         self.write_config(*command)
         name = f"cdi-hooks-test-{uuid.uuid4().hex[:12]}"
-        return run(*self.runtime_command(), "run", "--bundle", self.bundle, name, status=status)
+        return [*self.runtime_command(), "run", "--bundle", self.bundle, name]
+
+    def start(self, *command, status=0):
+        return run(*self.run_command(*command), status=status)
+
+    @contextlib.contextmanager
+    def running(self):
+        """Yields the host's pid of a process in the container."""
+        *command, name = self.run_command("sh", "-c", "echo started; read line")
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([*map(str, command), name], **pipes) as runtime:
+            assert runtime.stdout.readline() == b"started\n"
+            yield json.loads(run(*self.runtime_command(), "state", name).stdout)["pid"]
+
+    def logged(self, *command, status=0):
+        """Start, and return the hooks' log records."""
+        log = self.bundle / "log"
+        log.write_text("")
+        log.chmod(0o666)
+        hooks = self.hooks
+        self.hooks = [{**hook, "args": [*hook["args"], f"--log={log}"]} for hook in hooks]
+        self.start(*(command or ["true"]), status=status)
+        self.hooks = hooks
+        return [json.loads(line) for line in log.read_text().splitlines()]
+
+    def fuse_hooks(self):
+        chain = [arg for hook in self.hooks for arg in ["--then", *hook["args"][1:]]]
+        self.hooks = [hook_entry("run", *chain[1:])]
 
     def loads(self, *names, first="", program="/loads"):
         """What a process inside gets for each name, after the shell command `first`."""

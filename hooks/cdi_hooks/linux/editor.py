@@ -76,11 +76,12 @@ class Editor:
         try:
             change()
         except OSError as error:
-            while folder != "/" and not self._root.folder_identity(folder):
-                folder = os.path.dirname(folder)
-            if error.errno != errno.EROFS or not self._root.can_cover(folder):
+            existing = folder
+            while existing.strip("/") and not self._root.folder_identity(existing):
+                existing = os.path.dirname(existing)
+            if error.errno != errno.EROFS or not self._root.can_cover(existing):
                 raise
-            self.mounter().change_read_only(folder, change)
+            self.mounter().change_read_only(existing, change)
 
     def _check_place(self, handle: Descriptor, path: str, on_mounts: bool) -> None:
         """A flag may name a path on a mount, such as /dev. The image's links may not lead there."""

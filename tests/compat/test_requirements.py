@@ -1,0 +1,158 @@
+"""check-requirements, and the parser of NVIDIA_REQUIRE_*."""
+
+import contextlib
+import operator
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cdi_hooks.errors import FormatError
+from cdi_hooks.formats import constraints
+from cdi_hooks.formats.nvidia import Version
+from cdi_hooks.gpu.inventory import Gpu
+from cdi_hooks.requirements.evaluate import Facts, image_requirements, unmet
+from tests.compat.hosts import GEFORCE, H100, give_host, nvml_flag
+from tests.support import nvidia
+
+# The shape of an official image's value.
+CUDA_12_8 = "cuda>=12.8 " + " ".join(
+    f"brand={brand},driver>={branch},driver<{branch + 1}"
+    for branch in (470, 535, 550, 560, 565)
+    for brand in ["unknown", "grid", "tesla", "nvidia", "quadro", "quadrortx", "nvidiartx", "vws"]
+)
+
+
+@pytest.fixture
+def checked(image, host):
+    def check(branch, gpus, *flags, env=(), place=3, compat=True, status=0):
+        if compat:
+            image.add_compat(nvidia.libcuda(575))
+        give_host(image, branch, nvml_flag(host))
+        image.give_gpus(*gpus)
+        image.env += env
+        image.add_hook("check-requirements", nvml_flag(host), *flags)
+        image.hooks.insert(place, image.hooks.pop())
+        [record] = [r for r in image.logged(status=status) if r["hook"] == "check-requirements"]
+        return record
+
+    return check
+
+
+@pytest.mark.parametrize("place", [0, 3], ids=["first", "last"])
+@pytest.mark.parametrize(("gpu", "result"), [(H100, "met"), (GEFORCE, "unmet")])
+def test_judges_by_the_level_that_the_container_gets(checked, gpu, result, place):
+    assert checked(535, [gpu], "--driver-version=12.8", place=place)["result"] == result
+
+
+def test_a_library_path_that_outranks_compat_lowers_the_level(checked):
+    record = checked(535, [H100], "--driver-version=12.8", env=["LD_LIBRARY_PATH=/usr/lib64"])
+    assert "CUDA level is 12.2" in record["reason"]
+
+
+def test_compat_does_not_count_without_its_hook(image):
+    image.add_compat(nvidia.libcuda(575))
+    give_host(image, 535)
+    del image.hooks[1]
+    image.add_hook("check-requirements", "--driver-version=12.8")
+    assert image.logged()[-1]["result"] == "unmet"
+
+
+def test_strict_refuses_and_names_one_clause(checked, image):
+    checked(535, [GEFORCE], "--strict", env=[f"NVIDIA_REQUIRE_CUDA={CUDA_12_8}"], status=1)
+    said = image.start("true", status=1).stderr
+    assert "NVIDIA_REQUIRE_CUDA needs cuda>=12.8, but the container's CUDA level is 12.2" in said
+    assert "brand=" not in said
+
+
+def test_an_alternative_by_brand_and_branch_passes(checked):
+    env = [f"NVIDIA_REQUIRE_CUDA={CUDA_12_8}"]
+    assert checked(535, [H100], "--strict", env=env, compat=False)["result"] == "met"
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--device-count=2", "--hardware-capability=8.9", "--driver-version=12.2"], "are met"),
+        (["--device-count=3"], "needs 3 GPUs, but it has 2"),
+        (["--hardware-capability=9.0"], f"compute capability of GPU {GEFORCE} is 8.9"),
+    ],
+)
+def test_a_schedulers_constraints(checked, flags, reason):
+    assert reason in checked(535, [H100, GEFORCE], *flags)["reason"]
+
+
+def test_which_variables_count():
+    env = {"NVIDIA_REQUIRE_CUDA": "cuda>=9", "NVIDIA_REQUIRE_JETPACK_HOST_MOUNTS": "x", "A": "b"}
+    assert list(image_requirements(env)) == ["NVIDIA_REQUIRE_CUDA"]
+    assert image_requirements({**env, "NVIDIA_DISABLE_REQUIRE": "True"}) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("CUDA>=12.10", "needs cuda>=12.10, but the container's CUDA level is 12.9"),
+        ("arch>=8", "the compute capability of GPU 0 is not known"),
+        ("BRAND=Tesla,cuda=12.9.0", None),
+        ("cuda>=twelve", "does not end in a version"),
+        ("brand>tesla", "is not like brand=tesla"),
+        ("memory>1", "does not start with one of"),
+    ],
+)
+def test_messages(text, problem):
+    said = unmet("X", text, Facts(Version("12.9"), Version("535.1"), [Gpu(0, "Tesla T4")]))
+    assert said == problem or problem in said
+
+
+OPERATORS = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_versions = st.lists(st.sampled_from([0, 1, 9, 10]), min_size=1, max_size=3)
+_clauses = st.one_of(
+    st.tuples(st.sampled_from(["cuda", "driver"]), st.sampled_from(list(OPERATORS)), _versions),
+    st.tuples(st.just("brand"), st.sampled_from(["=", "!="]), st.sampled_from(["tesla", "titan"])),
+)
+_expressions = st.lists(st.lists(_clauses, min_size=1, max_size=3), min_size=1, max_size=4)
+
+
+def spelled(value):
+    return value if isinstance(value, str) else ".".join(map(str, value))
+
+
+def written(expression):
+    return " ".join(",".join(f"{k}{op}{spelled(v)}" for k, op, v in group) for group in expression)
+
+
+@given(_expressions)
+def test_round_trip(expression):
+    parsed = constraints.parse(written(expression).upper())
+    assert " ".join(",".join(map(str, group)) for group in parsed) == written(expression)
+
+
+@given(
+    _expressions, _versions, _versions, st.lists(st.sampled_from(["tesla", "titan"]), min_size=1)
+)
+def test_agrees_with_the_definition(expression, cuda, driver, brands):
+    def padded(value):
+        return value if isinstance(value, str) else [*value, 0, 0][:3]
+
+    def holds(brand):
+        facts = {"cuda": cuda, "driver": driver, "brand": brand}
+        return any(
+            all(OPERATORS[op](padded(facts[key]), padded(value)) for key, op, value in group)
+            for group in expression
+        )
+
+    facts = Facts(Version(spelled(cuda)), Version(spelled(driver)), [Gpu(0, b) for b in brands])
+    assert (unmet("X", written(expression), facts) is None) == all(map(holds, brands))
+
+
+@given(st.text("cudabrn=<>!., 0129\u0660\n"))
+def test_any_text_is_parsed_or_refused(text):
+    with contextlib.suppress(FormatError):
+        assert all(clause.key in constraints.KEYS for g in constraints.parse(text) for clause in g)
