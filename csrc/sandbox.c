@@ -92,6 +92,15 @@ static bool make_read_only(const char *path)
 					  (status.f_flag & ST_NOEXEC ? MS_NOEXEC : 0)) == 0;
 }
 
+/* cuInit fails unless it can name its threads, so their folder alone stays writable. */
+static bool show_proc(void)
+{
+	return mkdir("proc", 0755) == 0 &&
+	       call_mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 &&
+	       call_mount("proc/1/task", "proc/1/task", NULL, MS_BIND, NULL) == 0 &&
+	       make_read_only("proc");
+}
+
 const char *sandbox_show_only(const struct sandbox_view *view)
 {
 	int libraries[SANDBOX_MAX_FILES], devices[SANDBOX_MAX_FILES];
@@ -117,12 +126,8 @@ const char *sandbox_show_only(const struct sandbox_view *view)
 		if (!show(libraries[i], name) || !make_read_only(name))
 			return "mount a library";
 	}
-	if (view->uses_gpu) {
-		if (mkdir("dev", 0755) < 0 || mkdir("proc", 0755) < 0)
-			return "make folders";
-		/* A user namespace may be refused one; cuInit is then left to manage without. */
-		call_mount("proc", "proc", "proc", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
-	}
+	if (view->uses_gpu && (mkdir("dev", 0755) < 0 || !show_proc()))
+		return "mount /proc";
 	for (int i = 0; i < view->device_count; i++)
 		if (!show(devices[i], view->devices[i] + 1))
 			return "mount a device node";

@@ -137,6 +137,7 @@ class TestVerifyInit:
             if (stat("/dev/nvidia2", &s) || !S_ISCHR(s.st_mode)) return 1;
             if (!stat("/dev/nvidia0", &s) || !stat("/dev/null", &s) || !stat("/etc", &s)) return 2;
             if (!mknod("/dev/nvidiactl", S_IFCHR, s.st_rdev) || fork() >= 0) return 3;
+            if (open("/proc/sys/kernel/hostname", O_WRONLY) >= 0) return 5;
             return pthread_create(&t, 0, (void *)getpid, 0) || pthread_join(t, 0) ? 4 : 0;
         """
         assert self.checked(image, host, on_init, "--verify=init")["reason"].endswith(

@@ -28,10 +28,10 @@ def image(request, make_image):
 
 
 def make_read_only(image):
-    """Before the runtime starts, so that it is read-only to hooks under every runtime."""
-    root = image.path
+    """The file system itself, so that it is read-only to hooks under every runtime."""
     image.start("true")  # makes the mount points
-    image.host_setup.append(f"mount --bind {root} {root} && mount -o remount,bind,ro {root}")
+    image.edit_config = lambda config: config["root"].update(readonly=True)
+    run("mount", "--options-source=disable", "-o", "remount,ro", "none", image.path)
 
 
 @pytest.mark.parametrize("stage", STAGES)

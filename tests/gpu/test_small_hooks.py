@@ -59,7 +59,8 @@ def test_device_node_modification_is_turned_off(each_runtime, host, stage):
     host.write("nvidia/params", text)
     image.host_mounts["/proc/driver"] = host.path
     script = (
-        f'pid=$(grep -o "\\"pid\\": *[0-9]*" | tr -dc 0-9); [ {stage} = createRuntime ] || pid=self;'
+        """pid=$(grep -o '"pid": *[0-9]*' | tr -dc 0-9);"""
+        f" [ {stage} = createRuntime ] || pid=self;"
         f" nsenter --mount=/proc/$pid/ns/mnt mount --bind {host.path} {image.path}/proc/driver"
     )
     image.hooks.append({**hook_entry("-c", script, program="/bin/sh"), "env": ["PATH=/usr/bin"]})
