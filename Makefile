@@ -4,13 +4,16 @@ BIN = $(VENV)/bin
 # Containers and debootstrap need root.
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-.PHONY: test test-gpu lint demo format system-packages clean
+.PHONY: bench test test-gpu lint demo format system-packages clean
 
 test: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/pytest $(ARGS)
 
 test-gpu: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/pytest -o addopts=-ra tests/on_gpu $(ARGS)
+
+bench: system-packages $(VENV)/installed
+	$(AS_ROOT) $(BIN)/python -m bench.start $(if $(PEER),--peer $(PEER)) $(ARGS)
 
 demo: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/python -m tests.demo

@@ -36,7 +36,7 @@ def hook_entry(*args, program=CDI_HOOK):
 class Image(Tree):
     """A bundle whose root keeps its changes from one start to the next."""
 
-    def __init__(self, bundle, runtime="runc", *, debian=True):
+    def __init__(self, bundle, runtime="runc", *, debian=True, base=None):
         enter_private_mount_namespace()
         super().__init__(bundle / "rootfs")
         self.bundle, self.runtime = bundle, runtime
@@ -52,7 +52,7 @@ class Image(Tree):
         if debian:
             for name in ("upper", "work"):
                 (bundle / name).mkdir()
-            layers = f"lowerdir={minbase()},upperdir={bundle}/upper,workdir={bundle}/work"
+            layers = f"lowerdir={base or minbase()},upperdir={bundle}/upper,workdir={bundle}/work"
             run("mount", "-t", "overlay", "overlay", "-o", layers, self.path)
             self.write("/loads", compiled.loads_program(), 0o755)
 
@@ -120,6 +120,8 @@ class Image(Tree):
             # crun refuses a hybrid cgroup hierarchy even when told to leave cgroups alone.
             setup.append("{ mount -t cgroup2 none /sys/fs/cgroup 2>/dev/null || true; }")
             command.append("--cgroup-manager=disabled")
+        if not (setup or self.host_setup):
+            return command
         script = " && ".join([*setup, *self.host_setup, 'exec "$@"'])
         return ["unshare", "-m", "sh", "-c", script, "-", *command]
 

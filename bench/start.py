@@ -1,0 +1,162 @@
+"""make bench: the time that the five generated hooks add to `runc run`.
+
+The cold runs drop the whole machine's page cache.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from bench import chart, scene
+from tests.support.containers import enter_private_mount_namespace
+from tests.support.downloads import tool
+from tests.support.trees import CDI_HOOK, run
+
+# Name: (extra libraries, cold page cache).
+CASES = {
+    "minbase": (0, False),
+    "+1,000": (1000, False),
+    "+1,000 cold": (1000, True),
+    "+10,000": (10_000, False),
+}
+BARE, FUSED, SEPARATE = "no hooks", "cdi-hook run", "five entries"
+AT_ONCE = 50
+
+
+class Bench:
+    def __init__(self, scratch, hook, peer):
+        self.scratch, self.count = scratch, 0
+        self.reference = "nvidia-cdi-hook" if peer else "ldconfig -r"
+        self.variants = {
+            BARE: [],
+            self.reference: scene.generated_hooks(peer) if peer else scene.ldconfig_hooks(),
+            FUSED: scene.fused_hooks(hook),
+            SEPARATE: scene.generated_hooks(hook),
+        }
+        # Keeps the hooks' log and state out of this machine's /run.
+        enter_private_mount_namespace()
+        run("mount", "-t", "tmpfs", "none", "/run")
+
+    def container(self, extra, variant):
+        self.count += 1
+        bundle = self.scratch / str(self.count)
+        return scene.fresh_container(bundle, scene.base_image(extra), self.variants[variant])
+
+    def check_and_remove(self, image, extra, variant):
+        """A second start, with no hooks, shows what the first left."""
+        image.hooks = []
+        cuda, part = image.loads("libcuda.so.1", "libnvidia-part7.so.1")
+        picks_compat = extra and variant != "ldconfig -r"
+        expected = (0, False) if variant == BARE else (12090 if picks_compat else 12020, True)
+        if (cuda.cuda, bool(part.path)) != expected:
+            raise SystemExit(f"{variant} gave a wrong result: {cuda}, {part}")
+        image.close()
+        shutil.rmtree(image.bundle)
+
+    def seconds(self, extra, variant, *, cold=False, at_once=1):
+        images = [self.container(extra, variant) for _ in range(at_once)]
+        commands = [list(map(str, image.run_command("true"))) for image in images]
+        if cold:
+            os.sync()
+            Path("/proc/sys/vm/drop_caches").write_text("3")
+        started = time.perf_counter()
+        processes = [subprocess.Popen(command, stdin=subprocess.DEVNULL) for command in commands]
+        failed = sum(process.wait() != 0 for process in processes)
+        elapsed = time.perf_counter() - started
+        if failed:
+            raise SystemExit(f"{failed} containers did not start with {variant}")
+        for image in images:
+            self.check_and_remove(image, extra, variant)
+        return elapsed
+
+    def added_milliseconds(self, extra, rounds, **options):
+        """By variant, each round's time less that round's bare start. The first only warms up."""
+        added = {variant: [] for variant in self.variants if variant != BARE}
+        for _ in range(rounds + 1):
+            order = random.sample(list(self.variants), len(self.variants))
+            times = {variant: self.seconds(extra, variant, **options) for variant in order}
+            for variant, samples in added.items():
+                samples.append((times[variant] - times[BARE]) * 1000)
+        return {variant: samples[1:] for variant, samples in added.items()}
+
+    def peak_megabytes(self, extra, variant):
+        """The largest resident set among the hooks and their children."""
+        image, report = self.container(extra, variant), self.scratch / "memory"
+        report.write_text("")
+        for hook in image.hooks:
+            hook["args"][:1] = ["time", "-f%M", "-ao", str(report), hook["path"]]
+            hook["path"] = tool("time")
+        image.start("true")
+        self.check_and_remove(image, extra, variant)
+        return max(map(int, report.read_text().split())) / 1000
+
+
+def print_table(title, columns):
+    """`columns` maps a heading to a mapping of variant to cell."""
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
+    for variant in next(iter(columns.values())):
+        print(
+            f"| {variant} | {' | '.join(cells[variant] for cells in columns.values())} |",
+            flush=True,
+        )
+
+
+def spread(samples):
+    low, middle, high = statistics.quantiles(samples, n=4)
+    return f"{middle:.0f} ({low:.0f} to {high:.0f})"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", help="an nvidia-cdi-hook; else the baseline is `ldconfig -r`")
+    parser.add_argument("--hook", default=CDI_HOOK, help="the cdi-hook to measure")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--only", choices=CASES, action="append", help="just the time of this case")
+    parser.add_argument("--chart", type=Path, help="write the shares to this SVG file")
+    arguments = parser.parse_args()
+    peer = arguments.peer and os.path.abspath(arguments.peer)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(Path(scratch), os.path.abspath(arguments.hook), peer)
+        added = {
+            name: bench.added_milliseconds(extra, arguments.rounds, cold=cold)
+            for name, (extra, cold) in CASES.items()
+            if name in (arguments.only or CASES)
+        }
+        if not arguments.only:
+            added[f"{AT_ONCE} at once, +1,000"] = bench.added_milliseconds(1000, 3, at_once=AT_ONCE)
+        cells = {name: {v: spread(s) for v, s in case.items()} for name, case in added.items()}
+        print_table("Added ms: median (quartiles)", cells)
+
+        shares = {
+            name: {
+                variant: statistics.median(case[variant]) / statistics.median(case[bench.reference])
+                for variant in (FUSED, SEPARATE)
+            }
+            for name, case in added.items()
+        }
+        cells = {name: {v: f"{s:.2f}" for v, s in case.items()} for name, case in shares.items()}
+        print_table(f"Share of {bench.reference}'s", cells)
+        if arguments.chart:
+            arguments.chart.write_text(chart.svg(shares, bench.reference))
+
+        if not arguments.only:
+            variants = [variant for variant in bench.variants if variant != BARE]
+            memory = {
+                name: {
+                    variant: f"{bench.peak_megabytes(extra, variant):.0f}" for variant in variants
+                }
+                for name, (extra, cold) in CASES.items()
+                if not cold
+            }
+            print_table("Peak MB", memory)
+
+
+if __name__ == "__main__":
+    main()
