@@ -12,8 +12,11 @@ test: system-packages $(VENV)/installed
 test-gpu: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/pytest -o addopts=-ra tests/on_gpu $(ARGS)
 
+# Measures an installed wheel, since an editable install lacks the bundle of byte code.
 bench: system-packages $(VENV)/installed
-	$(AS_ROOT) $(BIN)/python -m bench.start $(if $(PEER),--peer $(PEER)) $(ARGS)
+	$(PYTHON) -m venv build/bench
+	build/bench/bin/pip install --quiet --disable-pip-version-check .
+	$(AS_ROOT) $(BIN)/python -m bench.start --hook build/bench/bin/cdi-hook $(if $(PEER),--peer $(PEER)) $(ARGS)
 
 demo: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/python -m tests.demo

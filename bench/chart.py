@@ -13,7 +13,8 @@ def svg(shares, reference):
         for colour, share in zip(_COLOURS, case.values(), strict=True):
             width = max(share, 0) * unit
             parts.append(
-                f'<rect x="{_LEFT}" y="{y}" width="{width:.0f}" height="{_BAR - 2}" fill="{colour}"/>'
+                f'<rect x="{_LEFT}" y="{y}" width="{width:.0f}" height="{_BAR - 2}"'
+                f' fill="{colour}"/>'
                 f'<text x="{_LEFT + width + 5:.0f}" y="{y + 13}">{share:.2f}</text>'
             )
             y += _BAR

@@ -19,15 +19,19 @@ static const char *const kept_variables[] = {
 	"NVIDIA_CTK_DEBUG", "NVIDIA_CTK_QUIET", "NVIDIA_CDI_DEBUG", "NVIDIA_CDI_QUIET",
 };
 
-/* Without `site`, Python knows no package folder: name those of pip, Fedora and Debian. */
+/*
+ * Without `site`, Python knows no package folder: name those of pip, Fedora and Debian.
+ * A hook ends within milliseconds, so collecting cycles would only cost time.
+ */
 static char bootstrap[] =
-	"import sys\n"
+	"import gc,sys\n"
+	"gc.disable()\n"
 	"_,sources,prefix,cwd,*args=sys.argv\n"
 	"v='python%d.%d'%sys.version_info[:2]\n"
 	"if sources:sys.path.append(sources)\n"
 	"sys.path+=[p+d for p in(prefix,sys.base_prefix)for d in(f'/lib/{v}/site-packages',"
 	"f'/lib64/{v}/site-packages',f'/lib/{v}/dist-packages','/lib/python3/dist-packages')]\n"
-	"try:from cdi_hooks.run import launch\n"
+	"try:from cdi_hooks.bundle import install;install();from cdi_hooks.run import launch\n"
 	"except ImportError as e:sys.exit(f'cdi-hook: error: {e} under {prefix}; "
 	"install cdi-hooks again')\n"
 	"launch(args,cwd)";

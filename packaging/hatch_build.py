@@ -1,5 +1,7 @@
 """Hatchling build hook: compile csrc/ and put the results in the wheel."""
 
+import marshal
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,20 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 IN_PACKAGE = {"_syscalls.abi3.so": "cdi_hooks/linux", "cdi-cuda-probe": "cdi_hooks/gpu"}
+
+
+def write_bundle(package: Path, out: Path) -> Path:
+    """The file that cdi_hooks/bundle.py reads: all but what only cdi-hookctl uses."""
+    modules = {}
+    for source in sorted(package.rglob("*.py")):
+        relative = source.relative_to(package)
+        if relative.parts[0] not in ("ctl", "cdi"):
+            name = ".".join([package.name, *relative.with_suffix("").parts])
+            code = compile(source.read_bytes(), f"{package.name}/{relative}", "exec", optimize=2)
+            modules[name.removesuffix(".__init__")] = (str(relative), marshal.dumps(code))
+    bundle = out / runpy.run_path(str(package / "bundle.py"))["FILE_NAME"]
+    bundle.write_bytes(marshal.dumps(modules))
+    return bundle
 
 
 class BuildC(BuildHookInterface):
@@ -31,6 +47,9 @@ class BuildC(BuildHookInterface):
                 shutil.copy(out / name, sources / package)
             else:
                 build_data["force_include"][str(out / name)] = f"{package}/{name}"
+        if not editable:
+            bundle = write_bundle(sources / "cdi_hooks", out)
+            build_data["force_include"][str(bundle)] = f"cdi_hooks/{bundle.name}"
         build_data["shared_scripts"][str(out / "cdi-hook")] = "cdi-hook"
         build_data["pure_python"] = False
         build_data["tag"] = "cp310-abi3-" + sysconfig.get_platform().replace("-", "_")

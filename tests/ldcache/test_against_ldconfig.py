@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import nvidia
+from cdi_hooks.formats import ldcache
+from tests.support import compiled, nvidia
 from tests.support.downloads import minbase
 from tests.support.trees import MULTIARCH, STANDARD_CONF, Tree, run
 
@@ -119,6 +120,42 @@ def test_a_conf_that_is_missing_or_has_no_include(tree, conf):
     tree.assert_agrees_with_ldconfig("/driver")
     assert tree.cached("libgpu.so.1") == ["/driver/libgpu.so.1"]
     assert (tree / "etc/ld.so.conf").read_text().endswith(conf or "")
+
+
+@pytest.mark.parametrize("order", ["right", "damaged"])
+def test_a_large_image_after_changes(tree, order):
+    """Large enough that entries are inserted, not sorted, and sizes are not all checked."""
+    template = compiled.library("libpad0000.so.1")
+    for number in range(600):
+        name = f"libpad{number:04}.so.1"
+        tree.write(f"{MULTIARCH}/{name}.0", template.replace(b"libpad0000.so.1", name.encode()))
+    tree.library(f"{MULTIARCH}/libgpu.so.1.5")
+    tree.library(f"{MULTIARCH}/gpu-odd.so", "libodd.so.1")
+    tree.link(f"{MULTIARCH}/libodd.so.1", "gpu-odd.so")
+    tree.ldconfig()
+    if order == "damaged":
+        cache = tree / "etc/ld.so.cache"
+        cache.write_bytes(ldcache.serialize(ldcache.parse(cache.read_bytes())[::-1]))
+
+    (tree / MULTIARCH / "libpad0007.so.1.0").unlink()
+    (tree / MULTIARCH / "libpad0008.so.1").unlink()
+    (tree / MULTIARCH / "libpad0009.so.1.0").rename(tree / MULTIARCH / "libpad0009.so.1.1")
+    tree.write(f"{MULTIARCH}/libgpu.so.1.5", b"")
+    tree.library("/driver/libgpu.so.1.4")
+    tree.library("/driver/libodd.so.1")
+    tree.library(f"{MULTIARCH}/libpad0300x.so.1.0")
+    if order == "right":
+        tree.assert_agrees_with_ldconfig("/driver")
+    else:
+        tree.update("/driver")
+        tree.write(
+            "/ld.so", (minbase() / MULTIARCH[1:] / "ld-linux-x86-64.so.2").read_bytes(), 0o755
+        )
+        tree.library("/app", None, "-Wl,--no-as-needed", str(tree / "driver/libgpu.so.1.4"))
+        assert (
+            "=> /driver/libgpu.so.1 " in run("chroot", tree.path, "/ld.so", "--list", "/app").stdout
+        )
+    assert tree.cached("libgpu.so.1") == ["/driver/libgpu.so.1"]
 
 
 _folders = st.sampled_from(["/a", "/b", "/usr/local/lib", MULTIARCH, "/a/glibc-hwcaps/x86-64-v2"])

@@ -10,7 +10,8 @@ from cdi_hooks.compat.settings import DEFAULT_FOLDER
 from cdi_hooks.errors import FormatError
 from cdi_hooks.formats import ldconf
 from cdi_hooks.ldcache.loaders import Loaders
-from cdi_hooks.ldcache.scan import is_usable, looks_like_library
+from cdi_hooks.ldcache.scan import is_usable
+from cdi_hooks.ldcache.survey import looks_like_library
 from cdi_hooks.linux.root import Identity, Root
 
 BY_ENVIRONMENT, BY_CONF, BY_CACHE = "LD_LIBRARY_PATH", "ld.so.conf", "ld.so.cache"

@@ -18,7 +18,7 @@ _scan = make_scanner(_Settings)  # type: ignore[arg-type]
 
 
 def parse_object(data: bytes) -> dict[str, object]:
-    text = data.decode("utf-8-sig", "surrogateescape").strip()
+    text = data.decode("utf-8", "surrogateescape").removeprefix("\ufeff").strip()
     if not text:
         raise FormatError("it is empty")
     try:

@@ -11,7 +11,7 @@ from cdi_hooks.formats import elf
 
 ABI_MASK = 0xFF00
 ABI_NAMES = {0x0000: "i386", 0x0300: "x86-64", 0x0800: "x32", 0x0A00: "aarch64"}
-MAX_PATH_BYTES = 4096
+MAX_NAME_BYTES, MAX_PATH_BYTES = 256, 4096
 
 _PLAIN_ELF, _LIBC6 = 1, 3
 _ABI_BY_MACHINE = {
@@ -104,11 +104,8 @@ def parse(data: bytes) -> list[Entry]:
 def _parse_old(data: bytes, table_end: int) -> list[Entry]:
     if table_end > len(data):
         raise FormatError("it is truncated")
-    strings = data[table_end:]
-    return [
-        Entry(_string(strings, name), _string(strings, path), flags)
-        for flags, name, path in _OLD_ENTRY.iter_unpack(data[_OLD_HEADER.size : table_end])
-    ]
+    rows = _OLD_ENTRY.iter_unpack(data[_OLD_HEADER.size : table_end])
+    return _entries([(*row, 0, 0) for row in rows], data[table_end:])
 
 
 def _parse_new(data: bytes) -> list[Entry]:
@@ -120,53 +117,102 @@ def _parse_new(data: bytes) -> list[Entry]:
     table_end = _HEADER.size + count * _ENTRY.size
     if table_end > len(data):
         raise FormatError("it is truncated")
-    entries = []
-    for flags, name, path, os_version, hwcap in _ENTRY.iter_unpack(data[_HEADER.size : table_end]):
-        if hwcap & _NAMED_HWCAPS:
-            hwcap &= ~_INDEX_MASK
-        entries.append(Entry(_string(data, name), _string(data, path), flags, hwcap, os_version))
+    return _entries(list(_ENTRY.iter_unpack(data[_HEADER.size : table_end])), data)
+
+
+def _entries(rows: list[tuple[int, ...]], strings: bytes) -> list[Entry]:
+    # Latin-1 keeps the offsets, so the whole table is decoded at once.
+    text = strings.decode("latin-1")
+    end = text.index
+    try:
+        entries = [
+            Entry(
+                text[name : end("\0", name, name + MAX_NAME_BYTES)],
+                text[path : end("\0", path, path + MAX_PATH_BYTES)],
+                flags,
+                hwcap & ~_INDEX_MASK if hwcap & _NAMED_HWCAPS else hwcap,
+                os_version,
+            )
+            for flags, name, path, os_version, hwcap in rows
+        ]
+    except ValueError:
+        raise FormatError("a name in it has no end") from None
+    for entry in [e for e in entries if not (e.path.isascii() and e.name.isascii())]:
+        entry.name, entry.path = _recode(entry.name), _recode(entry.path)
     return entries
 
 
-def _string(data: bytes, offset: int) -> str:
-    end = data.find(0, offset, offset + MAX_PATH_BYTES)
-    if end < 0:
-        raise FormatError("a name in it has no end")
-    return data[offset:end].decode("utf-8", "surrogateescape")
+def _recode(latin_1: str) -> str:
+    return latin_1.encode("latin-1").decode("utf-8", "surrogateescape")
 
 
 def _encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def serialize(entries: list[Entry], signed_chars: bool = True) -> bytes:
-    """Entries of one name and ABI keep the order given, which is their precedence."""
-    entries = sorted(
-        entries, key=lambda e: (sort_key(e.name, signed_chars), e.flags & ABI_MASK), reverse=True
-    )
-    base = _HEADER.size + len(entries) * _ENTRY.size
-    table, strings = bytearray(), bytearray()
+def in_order(ordered: list[Entry], more: list[Entry], signed_chars: bool = True) -> list[Entry]:
+    """Both lists in the loader's order; `ordered` should be in it already.
 
-    def add_string(text: str) -> int:
-        offset = base + len(strings)
-        strings.extend(_encode(text) + b"\0")
-        return offset
+    Entries of one name and ABI keep the order given, which is their precedence.
+    """
 
+    def key(entry: Entry) -> tuple[bytes, int]:
+        return sort_key(entry.name, signed_chars), entry.flags & ABI_MASK
+
+    def position(entries: list[Entry], entry: Entry) -> int:
+        low, high, wanted = 0, len(entries), key(entry)
+        while low < high:
+            middle = (low + high - 1) // 2  # as the loader halves
+            found = key(entries[middle])
+            if found == wanted:
+                return middle
+            low, high = (middle + 1, high) if found > wanted else (low, middle)
+        return low
+
+    # Inserting a few takes far fewer keys than sorting all.
+    if len(more) * 2 * len(ordered).bit_length() < len(ordered):
+        entries = list(ordered)
+        more = sorted(more, key=key, reverse=True)
+        for index, entry in reversed([(position(ordered, entry), entry) for entry in more]):
+            entries.insert(index, entry)
+        # A damaged order could hide the new entries from the loader.
+        found = [min(position(entries, entry), len(entries) - 1) for entry in more]
+        if [entries[index].name for index in found] == [entry.name for entry in more]:
+            return entries
+    return sorted(ordered + more, key=key, reverse=True)
+
+
+def serialize(entries: list[Entry]) -> bytes:
+    """They must be `in_order`."""
     hwcaps = sorted({e.hwcaps_name for e in entries if e.hwcap & _NAMED_HWCAPS}, key=_encode)
     hwcaps_index = {name: index for index, name in enumerate(hwcaps)}
+    offset = base = _HEADER.size + len(entries) * _ENTRY.size
+    rows, texts, row = [], [], _ENTRY.pack
     for entry in entries:
-        hwcap = entry.hwcap
+        name, path, hwcap, start = entry.name, entry.path, entry.hwcap, offset
         if hwcap & _NAMED_HWCAPS:
             hwcap |= hwcaps_index[entry.hwcaps_name]
-        name, path = add_string(entry.name), add_string(entry.path)
-        table += _ENTRY.pack(entry.flags, name, path, entry.os_version, hwcap)
+        # A name is usually the end of its path, and then needs no string of its own.
+        text = path if path.endswith(name) else f"{path}\0{name}"
+        texts.append(text)
+        if text.isascii():
+            offset += len(text) + 1
+            rows.append(row(entry.flags, offset - 1 - len(name), start, entry.os_version, hwcap))
+        else:
+            offset += len(_encode(text)) + 1
+            name_at = offset - 1 - len(_encode(name))
+            rows.append(row(entry.flags, name_at, start, entry.os_version, hwcap))
 
-    sections = {_HWCAPS_SECTION: b"".join(pack("<I", add_string(name)) for name in hwcaps)}
-    sections[_GENERATOR_SECTION] = b"cdi-hooks"
-    strings.extend(bytes(-len(strings) % 4))
+    hwcaps_table = b""
+    for name in hwcaps:
+        hwcaps_table += pack("<I", offset)
+        offset += len(_encode(name)) + 1
+    strings = _encode("\0".join([*texts, *hwcaps, ""]))
+    strings += bytes(-len(strings) % 4)
     extension_offset = base + len(strings)
     header = _HEADER.pack(_MAGIC, len(entries), len(strings), _LITTLE_ENDIAN, extension_offset)
-    return header + table + strings + _extension(sections, extension_offset)
+    sections = {_HWCAPS_SECTION: hwcaps_table, _GENERATOR_SECTION: b"cdi-hooks"}
+    return b"".join([header, *rows, strings, _extension(sections, extension_offset)])
 
 
 def _extension(sections: dict[int, bytes], start: int) -> bytes:

@@ -13,7 +13,7 @@ from cdi_hooks.ldcache.merge import Merge, Place
 from cdi_hooks.ldcache.request import COMPAT, DRIVER, ROLES, Request
 from cdi_hooks.ldcache.scan import Scan, is_usable, scan_folder
 from cdi_hooks.linux.root import Identity, Root
-from cdi_hooks.plan import Caution, Note, Step, set_file
+from cdi_hooks.plan import Caution, Note, Step, WriteFile
 
 CACHE = "/etc/ld.so.cache"
 MAX_CACHE_BYTES = 32 << 20
@@ -26,14 +26,15 @@ class Glibc:
         self.drop_ins = {role: DropIn(root, role) for role in ROLES}
         self._conf = Conf(root)
         self._cautions = self._conf.cautions
-        self._data = root.read(CACHE, MAX_CACHE_BYTES)
+        data = root.read(CACHE, MAX_CACHE_BYTES)
         self._old: list[Entry] | None = None
         try:
-            self._old = None if self._data is None else ldcache.parse(self._data)
+            self._old = None if data is None else ldcache.parse(data)
         except FormatError as error:
             self._cautions.append(Caution(f"{CACHE} is rebuilt, since {error}"))
         self._inodes: dict[str, Identity | None] = {}
-        self._scans: dict[tuple[Identity, bool], Scan] = {}
+        self._scans: dict[tuple[Identity, str], Scan] = {}
+        self._in_play: set[str] | None = None
         self._cached_by_inode: dict[Identity | None, list[Entry]] | None = None
 
     def image_folders(self) -> list[str]:
@@ -57,7 +58,10 @@ class Glibc:
         ]
 
     def scan_ahead(self, request: Request) -> None:
-        claims = dict.fromkeys(request.folders, merge.ALL)
+        claims = {
+            path: merge.MOUNTED_ELSE_NEW if self._is_searched(path) else merge.MOUNTED_ELSE_ALL
+            for path in request.folders
+        }
         for inode, place in self._places(self.image_folders() + request.folders, claims).items():
             self._scan(inode, place)
 
@@ -126,32 +130,48 @@ class Glibc:
 
     def _cached(self) -> dict[Identity | None, list[Entry]]:
         if self._cached_by_inode is None:
-            self._cached_by_inode = {}
+            by_path: dict[str, list[Entry]] = {}
             for entry in self._old or []:
-                inode = self._inode(entry.path.rpartition("/")[0])
-                self._cached_by_inode.setdefault(inode, []).append(entry)
+                by_path.setdefault(entry.path.rpartition("/")[0], []).append(entry)
+            self._cached_by_inode = {}
+            for path, entries in by_path.items():
+                self._cached_by_inode.setdefault(self._inode(path), []).extend(entries)
         return self._cached_by_inode
 
+    def _names_in_play(self) -> set[str]:
+        """At first, those that the cache has twice."""
+        if self._in_play is None:
+            names = [entry.name for entry in self._old or []]
+            self._in_play = {a for a, b in zip(names, names[1:], strict=False) if a == b}  # noqa: RUF007
+        return self._in_play
+
     def _scan(self, inode: Identity, place: Place) -> Scan:
-        is_requested = place.claim != merge.NONE
-        if (inode, is_requested) not in self._scans:
-            self._scans[inode, is_requested] = scan_folder(
+        in_play, scan = self._names_in_play(), self._scans.get((inode, place.claim))
+        if scan is None or not in_play.isdisjoint([entry.name for entry in scan.settled]):
+            scan = self._scans[inode, place.claim] = scan_folder(
                 self._root,
                 place.path,
                 place.cached,
                 is_hwcaps=bool(place.hwcaps),
-                is_requested=is_requested,
+                is_requested=place.claim != merge.NONE,
+                in_play=in_play if place.claim in (merge.NONE, merge.MOUNTED_ELSE_NEW) else None,
             )
-        return self._scans[inode, is_requested]
+        return scan
 
     def _plan_cache(
         self, places: dict[Identity, Place], dropped: set[Identity | None], compat_only: bool
     ) -> list[Step]:
         steps: list[Step] = []
-        for inode, place in places.items():
-            # The rest is update-ldcache's to find, whether it runs before or after.
-            if compat_only and self._old is not None and place.claim != merge.ALL:
-                continue
+        # With compat alone, the rest is update-ldcache's to find, whether before or after.
+        scanned = {
+            inode: place
+            for inode, place in places.items()
+            if not compat_only or self._old is None or place.claim == merge.ALL
+        }
+        scans = [self._scan(inode, place) for inode, place in scanned.items()]
+        # A new library unsettles the entries of its name, wherever they are.
+        self._names_in_play().update(x.soname for scan in scans for x in scan.libraries.values())
+        for inode, place in scanned.items():
             place.scan = self._scan(inode, place)
             for name, why in place.scan.passed_over if place.claim != merge.NONE else []:
                 steps.append(Note(f"pass over {place.path}/{name}: {why}"))
@@ -164,7 +184,9 @@ class Glibc:
         ]
 
         merged, old = Merge(self._old, list(places.values()), unnamed), self._old or []
-        kept = len(set(merged.entries).intersection(old))
-        counts = f"{kept} kept, {len(merged.entries) - kept} added, {len(old) - kept} dropped"
-        data = ldcache.serialize(merged.entries, self.layout.signed_chars)
-        return steps + merged.steps + set_file(CACHE, self._data, data, f"entries: {counts}")
+        entries = ldcache.in_order(merged.untouched, merged.entries, self.layout.signed_chars)
+        if entries == self._old:
+            return steps + merged.steps
+        kept = len(merged.untouched) + len(set(merged.entries).intersection(old))
+        counts = f"entries: {kept} kept, {len(entries) - kept} added, {len(old) - kept} dropped"
+        return [*steps, *merged.steps, WriteFile(CACHE, ldcache.serialize(entries), counts)]

@@ -76,22 +76,30 @@ def _preference(library: Library, place: Place) -> tuple[object, ...]:
 
 
 class Merge:
-    """`places` are in order of precedence; `unnamed` are cached entries from anywhere else."""
+    """`places` are in order of precedence; `unnamed` are cached entries from anywhere else.
+
+    The result is `untouched`, in the old cache's order, and `entries`, whose order was decided.
+    """
 
     def __init__(self, old: list[Entry] | None, places: list[Place], unnamed: list[Entry]) -> None:
         self._has_cache = old is not None
-        self._old_position = {entry: index for index, entry in enumerate(old or [])}
         self._rivals: dict[tuple[str, int], list[_Candidate]] = {}
         self.steps: list[Step] = []
 
         for rank, place in enumerate(places):
-            if place.scan is None:
-                for entry in place.cached:
-                    self._add(entry, rank)
-            else:
+            if place.scan:
                 self._add_scanned(place, place.scan, rank)
-        for entry in unnamed:
-            self._add(entry, len(places))
+        in_play, quiet = {name for name, _ in self._rivals}, set()
+        trusted = [place.scan.settled if place.scan else place.cached for place in places]
+        for rank, entries in enumerate([*trusted, unnamed]):
+            quiet.update(entries)
+            for entry in [entry for entry in entries if entry.name in in_play]:
+                quiet.remove(entry)
+                self._add(entry, rank)
+
+        self.untouched = [entry for entry in old or [] if entry in quiet]
+        others = [entry for entry in old or [] if entry not in quiet]
+        self._old_position = {entry: index for index, entry in enumerate(others)}
         self.entries = [entry for rivals in self._rivals.values() for entry in self._order(rivals)]
 
     def _add(self, entry: Entry, rank: int) -> _Candidate:
@@ -107,7 +115,6 @@ class Merge:
         groups: dict[str, list[Library]] = {}
         for library in scan.libraries.values():
             groups.setdefault(_cache_name(library), []).append(library)
-        has_mounts = any(library.is_mounted for library in scan.libraries.values())
         cached: dict[str, list[Entry]] = {}
         for entry in scan.live_entries:
             cached.setdefault(entry.name, []).append(entry)
@@ -116,7 +123,7 @@ class Merge:
             best = group[0]
             if name not in cached or any(library.inode != best.inode for library in group):
                 best = max(group, key=lambda library: _preference(library, place))
-            is_devices = _is_claimed(best, place.claim, has_mounts)
+            is_devices = _is_claimed(best, place.claim, scan.has_mounts)
             may_change = self._may_change(name, is_devices)
             entries = cached.get(name, [])
             if may_change or not entries:

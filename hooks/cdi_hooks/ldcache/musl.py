@@ -93,9 +93,8 @@ def _links(folder: str, scan: Scan, request: Request) -> list[Step]:
 
 def _unrelated_twin(root: Root, scan: Scan, search: list[str]) -> str | None:
     """A library on the search path that shares its name with one that is not the device's."""
-    has_mounts = any(library.is_mounted for library in scan.libraries.values())
     for library in scan.libraries.values():
-        if is_runtime(library.soname) or (has_mounts and not library.is_mounted):
+        if is_runtime(library.soname) or (scan.has_mounts and not library.is_mounted):
             for folder in search:
                 if root.stat(f"{folder}/{library.soname}"):
                     return f"{folder}/{library.soname}"

@@ -8,6 +8,7 @@ import stat
 from cdi_hooks.errors import FormatError
 from cdi_hooks.formats import elf, ldcache
 from cdi_hooks.formats.ldcache import Entry
+from cdi_hooks.ldcache.survey import Survey, looks_like_library
 from cdi_hooks.linux.root import Folder, Identity, Root, identity
 
 
@@ -29,19 +30,14 @@ class Library:
 
 class Scan:
     def __init__(self) -> None:
+        self.settled: list[Entry] = []  # cached, still there, and with no rival in sight
         self.libraries: dict[str, Library] = {}
         self.live_entries: list[Entry] = []
         self.not_links: set[str] = set()  # names that a soname link may not replace
         self.waiting_links: dict[str, list[str]] = {}  # by target, which is missing or empty
         self.passed_over: list[tuple[str, str]] = []
         self.can_link = False
-
-
-def looks_like_library(name: str) -> bool:
-    """ldconfig's test, which keeps it from opening everything."""
-    if name.startswith(("lib", "ld-")):
-        return ".so" in name and ".#prelink#" not in name
-    return name.startswith(("ld.so.", "ld64.so."))
+        self.has_mounts = False
 
 
 def file_name(entry: Entry) -> str:
@@ -54,19 +50,30 @@ def is_usable(status: os.stat_result | None) -> bool:
 
 
 def scan_folder(
-    root: Root, path: str, cached: list[Entry], *, is_hwcaps: bool, is_requested: bool
+    root: Root,
+    path: str,
+    cached: list[Entry],
+    *,
+    is_hwcaps: bool,
+    is_requested: bool,
+    in_play: set[str] | None = None,
 ) -> Scan:
     scan = Scan()
     folder = root.open_folder(path)
     if folder is None:
         return scan
     with folder:
-        files = _usable_files(folder, {file_name(entry) for entry in cached}, scan)
-        scan.live_entries = [entry for entry in cached if file_name(entry) in files]
-        scan.not_links = {name for name, item in folder.entries.items() if not item.is_symlink()}
-        _identify(root, path, files, cached, is_hwcaps, scan)
+        survey = Survey(folder, cached, in_play)
+        names = sorted(survey.open_names & folder.entries.keys())
+        files = _usable_files(folder, names, scan)
+        scan.settled = survey.settled
+        scan.live_entries = [entry for entry in survey.open_entries if file_name(entry) in files]
+        links = {name for name in names if folder.entries[name].is_symlink()}
+        _identify(root, path, files, links, survey.open_entries, is_hwcaps, scan)
 
-        for name in sorted(folder.entries.keys() - files.keys() - scan.not_links):
+        sonames = {library.soname for library in scan.libraries.values()} & folder.entries.keys()
+        scan.not_links = {name for name in sonames if not folder.entries[name].is_symlink()}
+        for name in sorted(links - files.keys()):
             if looks_like_library(name) and (target := root.readlink(f"{path}/{name}")):
                 scan.waiting_links.setdefault(target.removeprefix(f"{path}/"), []).append(name)
 
@@ -77,14 +84,19 @@ def scan_folder(
             folder.is_writable() or (is_requested and root.can_cover(path))
         )
         if is_requested:
-            _mark_mounts(root, folder, files, is_mounted, scan)
+            _mark_mounts(root, folder, is_mounted, scan)
+            libraries = scan.libraries.values()
+            scan.has_mounts = any(library.is_mounted for library in libraries) or (
+                any(library.is_new for library in libraries)
+                and any(map(folder.is_mount_point, survey.settled_files))
+            )
     return scan
 
 
-def _usable_files(folder: Folder, cached_names: set[str], scan: Scan) -> dict[str, os.stat_result]:
+def _usable_files(folder: Folder, names: list[str], scan: Scan) -> dict[str, os.stat_result]:
     files = {}
-    for name in sorted(folder.entries):
-        if (name in cached_names or looks_like_library(name)) and (status := folder.stat(name)):
+    for name in names:
+        if status := folder.stat(name):
             if is_usable(status):
                 files[name] = status
             elif stat.S_ISREG(status.st_mode):
@@ -98,6 +110,7 @@ def _identify(
     root: Root,
     path: str,
     files: dict[str, os.stat_result],
+    links: set[str],
     cached: list[Entry],
     is_hwcaps: bool,
     scan: Scan,
@@ -114,10 +127,10 @@ def _identify(
     opened: dict[Identity, Entry] = {}
 
     for name, status in files.items():
-        inode, is_link = identity(status), name not in scan.not_links
+        inode, is_link = identity(status), name in links
         known = by_name.get(name) or by_inode.get(inode)
         # A file cached under its own name may have no soname; then each link to it is an entry.
-        if known and name not in by_name and file_name(known) in scan.not_links:
+        if known and name not in by_name and file_name(known) not in links:
             known = None
         if known is None:
             try:
@@ -145,11 +158,9 @@ def _read(root: Root, path: str, is_hwcaps: bool) -> Entry:
         return Entry(soname, path, ldcache.flags_for(library), hwcap)
 
 
-def _mark_mounts(
-    root: Root, folder: Folder, files: dict[str, os.stat_result], on_a_mount: bool, scan: Scan
-) -> None:
+def _mark_mounts(root: Root, folder: Folder, on_a_mount: bool, scan: Scan) -> None:
     mounted = {
-        library.inode: folder.is_mount_point(name, files[name])
+        library.inode: folder.is_mount_point(name)
         for name, library in scan.libraries.items()
         if not library.is_link
     }

@@ -6,12 +6,13 @@ import errno
 import os
 
 from cdi_hooks.errors import HookError
-from cdi_hooks.linux.mounter import Mounter
 from cdi_hooks.linux.root import Descriptor, Root
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from cdi_hooks.linux.mounter import Mounter
 
 # Fixed, so that the next run removes what a killed one left. The root's lock keeps runs apart.
 TEMPORARY_NAME = ".cdi-hooks.tmp"
@@ -32,6 +33,8 @@ class Editor:
         if not self._root.may_mount:
             cause = "a mount is needed, but no container is being created"
             raise HookError(cause, "let the runtime call this hook")
+        from cdi_hooks.linux.mounter import Mounter  # Most starts mount nothing.
+
         return Mounter(self._root, self._root.namespace)
 
     def write(self, path: str, data: bytes) -> None:
@@ -55,7 +58,14 @@ class Editor:
         def create(parent: int) -> None:
             os.symlink(target, TEMPORARY_NAME, dir_fd=parent)
 
-        self._change(path, lambda parent, name: _replace(parent, name, create), on_mounts=True)
+        def act(parent: int, name: str) -> None:
+            try:
+                os.symlink(target, name, dir_fd=parent)
+                _adopt(parent, name)
+            except FileExistsError:
+                _replace(parent, name, create)
+
+        self._change(path, act, on_mounts=True)
 
     def remove(self, path: str) -> None:
         if self._root.stat(path, follow=False):

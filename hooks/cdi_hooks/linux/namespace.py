@@ -11,8 +11,8 @@ OUR_SOURCE = "cdi-hooks"
 
 
 def descriptor_field(fd: int, name: str) -> int:
-    with open(f"/proc/self/fdinfo/{fd}", "rb") as file:
-        return int(file.read().partition(f"\n{name}:".encode())[2].split()[0])
+    with open(f"/proc/self/fdinfo/{fd}", "rb", buffering=0) as file:
+        return int(file.read(512).partition(f"\n{name}:".encode())[2].split()[0])
 
 
 def mount_id(fd: int) -> int:

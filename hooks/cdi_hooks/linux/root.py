@@ -70,36 +70,39 @@ class Folder(Descriptor):
         super().__init__(fd)
         self._root = root
         self.name = path
-        self._device = os.fstat(fd).st_dev
         self.entries: dict[str, os.DirEntry[str]] = {}
 
-    def list(self) -> None:
+    def read_listing(self) -> None:
         with os.scandir(self.fd) as listing:
-            for entry in listing:
-                self.entries[entry.name] = entry
-                if len(self.entries) > MAX_FOLDER_ENTRIES:
-                    cause = f"{self.name} has over {MAX_FOLDER_ENTRIES} entries"
-                    raise HookError(cause, "keep libraries apart from other files in the image")
+            numbered = zip(range(MAX_FOLDER_ENTRIES + 1), listing, strict=False)
+            self.entries = {entry.name: entry for _, entry in numbered}
+        if len(self.entries) > MAX_FOLDER_ENTRIES:
+            cause = f"{self.name} has over {MAX_FOLDER_ENTRIES} entries"
+            raise HookError(cause, "keep libraries apart from other files in the image")
+
+    def neighbours(self, names: list[str]) -> list[str | None]:
+        """For each, the regular file of this folder that it is, or leads to by links within it."""
+        return [self._neighbour(name) for name in names]
+
+    def _neighbour(self, name: str) -> str | None:
+        links = 0
+        try:
+            while (entry := self.entries[name]).is_symlink() and links < _MAX_LINKS:
+                name, links = os.readlink(name, dir_fd=self.fd), links + 1
+            return name if entry.is_file(follow_symlinks=False) else None
+        except (KeyError, OSError):
+            return None
 
     def stat(self, name: str) -> os.stat_result | None:
         """Follows links. One to a neighbour, the usual kind, costs a single readlink."""
         try:
-            entry = self.entries.get(name)
-            for _ in range(_MAX_LINKS):
-                if entry is None:
-                    break
-                if not entry.is_symlink():
-                    return entry.stat(follow_symlinks=False)
-                entry = self.entries.get(os.readlink(entry.name, dir_fd=self.fd))
+            if file := self._neighbour(name):
+                return self.entries[file].stat(follow_symlinks=False)
         except OSError:
             pass  # It changed since the listing; ask again from the root.
         return self._root.stat(f"{self.name}/{name}")
 
-    def is_mount_point(self, name: str, status: os.stat_result) -> bool:
-        entry = self.entries[name]
-        # A listing shows the covered inode, so agreement rules a mount out at no cost.
-        if entry.is_symlink() or identity(status) == (self._device, entry.inode()):
-            return False
+    def is_mount_point(self, name: str) -> bool:
         return _crosses_mount(self.fd, name)
 
     def is_writable(self) -> bool:
@@ -122,6 +125,7 @@ class Root(Descriptor):
         super().__init__(os.open(host_path, os.O_RDONLY | os.O_DIRECTORY))
         self.namespace = namespace or Namespace()
         self.may_mount = False  # Only in a container that is being created.
+        self._mount_id = 0
         self._is_read_only = bool(os.fstatvfs(self.fd).f_flag & os.ST_RDONLY)
 
     def __exit__(self, *_: object) -> None:
@@ -166,7 +170,8 @@ class Root(Descriptor):
 
     def holds(self, handle: Descriptor) -> bool:
         """Whether it is on the root's own mount, or on our overlay of a read-only part of it."""
-        if mount_id(handle.fd) == mount_id(self.fd):
+        self._mount_id = self._mount_id or mount_id(self.fd)
+        if mount_id(handle.fd) == self._mount_id:
             return True
         mount = self.namespace.mount_of(handle.fd) if self._is_read_only else None
         return bool(mount and mount.is_ours and mount.type == "overlay")
@@ -232,7 +237,7 @@ class Root(Descriptor):
             return None
         folder = Folder(handle.fd, self, path)
         try:
-            folder.list()
+            folder.read_listing()
         except BaseException:
             os.close(folder.fd)
             raise

@@ -1,0 +1,48 @@
+"""Import the start path from one file of byte code, which the wheel's build makes.
+
+Finding and reading some fifty small modules one by one costs as much as the hooks' own work.
+Without the file, or under another Python than the one that built it, imports go the usual way.
+"""
+
+import marshal
+import posix
+import sys
+from _frozen_importlib import ModuleSpec
+
+FILE_NAME = f"start-path.{sys.implementation.cache_tag}.bundle"
+# An installer writes the sources and the bundle at about the same time; an edit comes later.
+_INSTALL_SECONDS = 60
+
+
+class _Bundle:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        with open(f"{folder}/{FILE_NAME}", "rb", buffering=0) as file:
+            self._installed = posix.fstat(file.fileno()).st_mtime
+            self._modules: dict[str, tuple[str, bytes]] = marshal.loads(file.read())
+
+    def find_spec(self, name: str, _path: object, _target: object = None, /) -> ModuleSpec | None:
+        if name not in self._modules:
+            return None
+        source = f"{self._folder}/{self._modules[name][0]}"
+        if posix.stat(source).st_mtime > self._installed + _INSTALL_SECONDS:
+            return None
+        spec = ModuleSpec(name, self, origin=source)  # type: ignore[arg-type]
+        if source.endswith("/__init__.py"):
+            spec.submodule_search_locations = [source.rpartition("/")[0]]
+        return spec
+
+    def create_module(self, _spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: object) -> None:
+        namespace = vars(module)
+        namespace["__file__"] = namespace["__spec__"].origin
+        exec(marshal.loads(self._modules[namespace["__name__"]][1]), namespace)
+
+
+def install() -> None:
+    try:
+        sys.meta_path.insert(0, _Bundle(__file__.rpartition("/")[0]))
+    except FileNotFoundError:
+        pass
