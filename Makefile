@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Containers and debootstrap need root.
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-.PHONY: bench test test-gpu lint demo format system-packages clean
+.PHONY: bench fuzz test test-guards test-gpu lint demo format system-packages clean
 
 test: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/pytest $(ARGS)
@@ -17,6 +17,13 @@ bench: system-packages $(VENV)/installed
 	$(PYTHON) -m venv build/bench
 	build/bench/bin/pip install --quiet --disable-pip-version-check .
 	$(AS_ROOT) $(BIN)/python -m bench.start --hook build/bench/bin/cdi-hook $(if $(PEER),--peer $(PEER)) $(ARGS)
+
+fuzz: $(VENV)/installed
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	$(BIN)/python -m tests.safety.fuzz $(SECONDS)
+
+test-guards: system-packages $(VENV)/installed
+	$(AS_ROOT) $(BIN)/python -m tests.safety.guards $(ARGS)
 
 demo: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/python -m tests.demo

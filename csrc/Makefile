@@ -1,6 +1,7 @@
 OUT ?= ../build
 PYTHON ?= python3
 CFLAGS ?= -O2
+STATIC ?= -static
 
 # The project's own builds set WERROR=1; a user's newer compiler must not break an install.
 WARNINGS = -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes $(if $(WERROR),-Werror)
@@ -15,7 +16,7 @@ $(OUT):
 	mkdir -p $@
 
 $(OUT)/cdi-hook: launcher.c | $(OUT)
-	$(COMPILE) -DEDITABLE_SOURCES='"$(EDITABLE_SOURCES)"' -static -s -o $@ $< $(LDFLAGS)
+	$(COMPILE) -DEDITABLE_SOURCES='"$(EDITABLE_SOURCES)"' $(STATIC) -s -o $@ $< $(LDFLAGS)
 
 $(OUT)/cdi-cuda-probe: probe.c nvml.c sandbox.c seccomp.c syscalls.c $(wildcard *.h) | $(OUT)
 	$(COMPILE) -Wl,-z,relro,-z,now -o $@ $(filter %.c,$^) $(LDFLAGS) -ldl

@@ -10,7 +10,7 @@ from cdi_hooks.linux.editor import Editor
 from cdi_hooks.linux.namespace import Namespace, process_folder
 from cdi_hooks.linux.root import Root
 
-MAX_JSON_BYTES = 16 << 20
+MAX_JSON_BYTES = 4 << 20
 HOW_TO_CALL = (
     "pass the OCI state on stdin or with --container-spec FILE, or use --root DIR or --bundle DIR"
 )

@@ -6,6 +6,8 @@ import errno
 
 from cdi_hooks.container import Container
 from cdi_hooks.errors import HookError
+from cdi_hooks.linux.editor import TEMPORARY_NAME
+from cdi_hooks.linux.root import Root
 
 _REMEDIES = {
     errno.EROFS: "make that place writable while hooks run",
@@ -79,15 +81,29 @@ class RemoveFile(Step):
         container.editor().remove(self.path)
 
 
+class RemoveLeftover(RemoveFile):
+    is_optional = True
+
+    def __init__(self, folder: str) -> None:
+        super().__init__(f"{folder}/{TEMPORARY_NAME}", "a killed run left it")
+
+
 class MakeLink(Step):
-    def __init__(self, path: str, target: str, reason: str) -> None:
+    """`on_mounts` is for a path that a flag gives, which may be in /dev."""
+
+    def __init__(self, path: str, target: str, reason: str, *, on_mounts: bool = False) -> None:
         super().__init__(reason)
+        self.on_mounts = on_mounts
         self.action = f"link {path} -> {target}"
         self.path = path
         self.target = target
 
     def apply(self, container: Container) -> None:
-        container.editor().symlink(self.path, self.target)
+        container.editor().symlink(self.path, self.target, on_mounts=self.on_mounts)
+
+
+def sweep(root: Root, *folders: str) -> list[Step]:
+    return [RemoveLeftover(f) for f in folders if root.stat(f"{f}/{TEMPORARY_NAME}", follow=False)]
 
 
 def set_file(

@@ -126,6 +126,10 @@ def _plan(hook: Hook, container: Container, *, lock: bool) -> list[Step]:
         return hook.plan(container)
     except OSError as error:
         raise explain_os_error(f"read {error.filename or 'the container'}", error) from None
+    except HookError:
+        raise
+    except Exception as error:  # A hook that fails open must do so on a bug of ours too.
+        raise HookError(f"internal error: {error!r}", "please report it") from None
 
 
 def _carry_out(step: Step, container: Container) -> None:

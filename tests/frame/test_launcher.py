@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -11,9 +10,7 @@ from elftools.elf.elffile import ELFFile
 from tests.support import compiled, nvidia
 from tests.support.containers import hook_entry
 from tests.support.downloads import tool
-from tests.support.trees import CDI_HOOK, run
-
-PROJECT = Path(__file__).parents[2]
+from tests.support.trees import CDI_HOOK, PROJECT, run
 
 
 def test_is_static():
@@ -33,6 +30,22 @@ def test_the_images_environment_and_modules_load_nothing(image, host):
     image.add_hook("create-symlinks", "--link=target::/made")
     assert image.start("readlink", "/made").stdout == "target\n"
     assert not canary.exists()
+
+
+def test_a_hostile_environment_by_hand_loads_nothing(tree, host):
+    source = f"""#include <fcntl.h>
+        __attribute__((constructor)) static void mark(void) {{ creat("{host / "canary"}", 0600); }}"""
+    for name in ("libc.so.6", "libm.so.6", "planted.so"):
+        tree.write(name, compiled.compile_c(source, "gcc", "-shared", "-fPIC"))
+    for module in ("struct.py", "encodings/__init__.py", "_cffi_backend.py", "start.py"):
+        tree.write(module, f"open({str(host / 'canary')!r}, 'w')")
+    names = ("LD_LIBRARY_PATH", "GCONV_PATH", "PATH", "HOME", "PYTHONPATH", "PYTHONUSERBASE")
+    env = dict.fromkeys((*names, "PYTHONHOME", "PYTHONPYCACHEPREFIX"), str(tree.path))
+    env |= dict.fromkeys(("LD_PRELOAD", "LD_AUDIT"), str(tree / "planted.so"))
+    env |= {"PYTHONSTARTUP": "start.py", "PYTHONINSPECT": "1", "LD_DEBUG_OUTPUT": str(host / "x")}
+    tree.hook("update-ldcache", env={**env, "LD_DEBUG": "all"}, cwd=tree.path)
+    assert tree.cached("libc.so.6")
+    assert os.listdir(host.path) == []
 
 
 def test_a_link_works_and_a_copy_says_why_not(tmp_path):

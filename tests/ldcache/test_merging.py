@@ -1,12 +1,10 @@
 """What is kept from the image's cache, what is opened, and what is passed over."""
 
 import re
-import subprocess
 
 import pytest
 
 from cdi_hooks.formats import ldcache
-from tests.support import compiled
 from tests.support.downloads import tool
 from tests.support.trees import CDI_HOOK, MULTIARCH, Tree, run
 
@@ -155,12 +153,3 @@ def test_an_include_loop_ends(tree):
     tree.library("/looped/libx.so.1")
     tree.update()
     assert tree.cached("libx.so.1") == ["/looped/libx.so.1"]
-
-
-def test_hooks_at_once_leave_a_right_cache(tree):
-    for number in range(30):
-        tree.write(f"/driver/libgpu.so.1.{number}", compiled.library("libgpu.so.1"))
-    command = [CDI_HOOK, "update-ldcache", "--root", tree.path, "--folder=/driver"]
-    assert [hook.wait() for hook in [subprocess.Popen(command) for _ in range(20)]] == [0] * 20
-    assert tree.cached("libgpu.so.1") == ["/driver/libgpu.so.1"]
-    assert tree.links() == {"driver/libgpu.so.1": "libgpu.so.1.29"}

@@ -11,13 +11,14 @@ from pathlib import Path
 from tests.support import compiled
 from tests.support.downloads import minbase, tool
 
-BIN = Path(sys.executable).parent
+PROJECT = Path(__file__).parents[2]
+BIN = Path(os.environ.get("CDI_HOOKS_TEST_BIN") or Path(sys.executable).parent)
 CDI_HOOK, CDI_HOOKCTL = BIN / "cdi-hook", BIN / "cdi-hookctl"
 MULTIARCH = f"/usr/lib/{os.uname().machine}-linux-gnu"
 STANDARD_CONF = "include /etc/ld.so.conf.d/*.conf\n"
 
 
-def run(*command, status=0, **options):
+def run(*command, status=0, strict=True, **options):
     """`status=None` accepts any."""
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
@@ -30,7 +31,8 @@ def run(*command, status=0, **options):
         **options,
     )
     assert status in (None, done.returncode), f"{done.returncode}: {done.stdout}{done.stderr}"
-    assert "Traceback" not in done.stderr, done.stderr
+    for sign in ("Traceback", "internal error") if strict else ():
+        assert sign not in done.stderr, done.stderr
     return done
 
 

@@ -69,7 +69,7 @@ def find_folders(
         BY_CACHE: loaders.cached_folders(SONAME),
     }
     for route, paths in routes.items():
-        for path in paths:
+        for path in list({root.folder_identity(p): p for p in paths}.values())[:_MAX_PATH_ITEMS]:
             for target in _folders_reached(root, path):
                 inode = root.folder_identity(target)
                 folder = found.get(inode) if inode else None

@@ -9,7 +9,7 @@ from cdi_hooks.compat.folders import BY_CACHE, BY_CONF, CompatFolder, library_pa
 from cdi_hooks.compat.loaded import PLANNED, find_loaded
 from cdi_hooks.compat.settings import FLAGS, IMAGE, Settings
 from cdi_hooks.container import Container
-from cdi_hooks.errors import BadInput, HookError
+from cdi_hooks.errors import BadInput
 from cdi_hooks.flags import Options
 from cdi_hooks.hook import Hook
 from cdi_hooks.ldcache.hook import UpdateLdcache
@@ -118,7 +118,7 @@ class _CompatThenLdcache(Hook):
             requests.insert(0, request)
         except BadInput:
             raise
-        except (HookError, OSError) as error:  # Compat's half fails open.
+        except Exception as error:  # Compat's half fails open.
             loaders = Loaders(container.root())
             steps = [Decision("gave up", f"enable-cuda-compat: {error}", is_warning=True)]
         for step in steps:

@@ -6,12 +6,14 @@ All three formats are read. The new one is written: every loader since glibc 2.2
 from struct import Struct, pack
 from struct import error as StructError
 
-from cdi_hooks.errors import FormatError
+from cdi_hooks.errors import FormatError, HookError
 from cdi_hooks.formats import elf
 
 ABI_MASK = 0xFF00
 ABI_NAMES = {0x0000: "i386", 0x0300: "x86-64", 0x0800: "x32", 0x0A00: "aarch64"}
 MAX_NAME_BYTES, MAX_PATH_BYTES = 256, 4096
+MAX_ENTRIES = 200_000
+MAX_TEXT_BYTES = 32 << 20  # Entries may share a string, so a small file can stand for a lot.
 
 _PLAIN_ELF, _LIBC6 = 1, 3
 _ABI_BY_MACHINE = {
@@ -102,8 +104,7 @@ def parse(data: bytes) -> list[Entry]:
 
 
 def _parse_old(data: bytes, table_end: int) -> list[Entry]:
-    if table_end > len(data):
-        raise FormatError("it is truncated")
+    _check_table(data, table_end, (table_end - _OLD_HEADER.size) // _OLD_ENTRY.size)
     rows = _OLD_ENTRY.iter_unpack(data[_OLD_HEADER.size : table_end])
     return _entries([(*row, 0, 0) for row in rows], data[table_end:])
 
@@ -115,9 +116,21 @@ def _parse_new(data: bytes) -> list[Entry]:
     if byte_order & 3 not in (0, _LITTLE_ENDIAN):
         raise FormatError("it has the wrong byte order")
     table_end = _HEADER.size + count * _ENTRY.size
+    _check_table(data, table_end, count)
+    return _entries(list(_ENTRY.iter_unpack(data[_HEADER.size : table_end])), data)
+
+
+def _too_large(excess: str) -> HookError:
+    return HookError(
+        f"ld.so.cache has over {excess}", "run ldconfig in the image, on fewer folders"
+    )
+
+
+def _check_table(data: bytes, table_end: int, count: int) -> None:
     if table_end > len(data):
         raise FormatError("it is truncated")
-    return _entries(list(_ENTRY.iter_unpack(data[_HEADER.size : table_end])), data)
+    if count > MAX_ENTRIES:
+        raise _too_large(f"{MAX_ENTRIES} entries")
 
 
 def _entries(rows: list[tuple[int, ...]], strings: bytes) -> list[Entry]:
@@ -125,6 +138,10 @@ def _entries(rows: list[tuple[int, ...]], strings: bytes) -> list[Entry]:
     text = strings.decode("latin-1")
     end = text.index
     try:
+        if len(rows) * MAX_PATH_BYTES > 2 * MAX_TEXT_BYTES:
+            lengths = (end("\0", row[2], row[2] + MAX_PATH_BYTES) - row[2] for row in rows)
+            if sum(lengths) > MAX_TEXT_BYTES:
+                raise _too_large(f"{MAX_TEXT_BYTES} bytes of paths")
         entries = [
             Entry(
                 text[name : end("\0", name, name + MAX_NAME_BYTES)],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cdi_hooks.container import Container
 from cdi_hooks.gpu.nodes import given_minors
 from cdi_hooks.hook import Hook
-from cdi_hooks.plan import Caution, Note, Step, set_file
+from cdi_hooks.plan import Caution, Note, Step, set_file, sweep
 
 PROFILE = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
 _MASK_BITS = 64
@@ -28,6 +28,7 @@ class UpdateApplicationProfile(Hook):
             for minor in minors
             if minor >= _MASK_BITS
         ]
+        steps += sweep(container.root(), PROFILE.rpartition("/")[0])
         old = container.root().read(PROFILE, _MAX_BYTES)
         if mask := sum(1 << minor for minor in minors if minor < _MASK_BITS):
             return steps + set_file(PROFILE, old, _TEMPLATE % mask, f"the GPUs' mask is {mask:#x}")

@@ -11,7 +11,7 @@ from cdi_hooks.linux.root import Root
 from cdi_hooks.linux.syscalls import name_matches
 from cdi_hooks.plan import Caution, Step, WriteFile
 
-MAX_CONF_BYTES = 1 << 20
+MAX_CONF_BYTES = 1 << 20  # over all files
 MAX_INCLUDE_DEPTH = 16
 MAX_CONF_ITEMS = 10_000  # lines and paths visited, over all files
 
@@ -25,7 +25,7 @@ class Conf:
     def __init__(self, root: Root) -> None:
         self._root = root
         self._visited: set[str] = set()
-        self._items = 0
+        self._items = self._bytes = 0
         self.order: list[str] = []
         self.cautions: list[Step] = []
         self._walk(CONF, depth=0)
@@ -62,7 +62,12 @@ class Conf:
             cause = f"{path} is included more than {MAX_INCLUDE_DEPTH} deep"
             raise HookError(cause, "flatten the includes in the image")
 
-        items = ldconf.parse(self._root.read(path, MAX_CONF_BYTES) or b"")
+        data = self._root.read(path, MAX_CONF_BYTES) or b""
+        self._bytes += len(data)
+        if self._bytes > MAX_CONF_BYTES:
+            cause = f"{CONF} and its includes are over {MAX_CONF_BYTES} bytes"
+            raise HookError(cause, "narrow its includes in the image")
+        items = ldconf.parse(data)
         self._count(len(items))
         for _, kind, value in items:
             if kind == ldconf.FOLDER:
@@ -76,6 +81,7 @@ class Conf:
     def _glob(self, pattern: str) -> list[str]:
         paths = [""]
         for part in filter(None, pattern.split("/")):
+            self._count(len(paths))
             if any(char in part for char in "*?[\\"):
                 paths = [match for path in paths for match in self._matches(path, part)]
             else:

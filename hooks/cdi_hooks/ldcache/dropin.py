@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cdi_hooks.formats import ldconf
 from cdi_hooks.ldcache.conf import MAX_CONF_BYTES
-from cdi_hooks.ldcache.request import DROP_IN_FOLDER
+from cdi_hooks.ldcache.request import DROP_IN_FOLDER, bounded
 from cdi_hooks.linux.root import Root
 from cdi_hooks.plan import Step, set_file
 
@@ -31,6 +31,7 @@ class DropIn:
         self.rejected = [
             path for path in marked(_REJECTED) if path.startswith("/") and "\0" not in path
         ]
+        bounded(self.requested + self.rejected, self.path)
         # Which of several releases in compat's folder was chosen.
         self.release = "".join(marked(_RELEASE)[:1])
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from cdi_hooks.ldcache.glibc import Glibc
 from cdi_hooks.ldcache.layout import Layout
-from cdi_hooks.ldcache.request import COMPAT, DRIVER, Request
+from cdi_hooks.ldcache.request import COMPAT, DRIVER, DROP_IN_FOLDER, MAX_FOLDERS, Request
 from cdi_hooks.linux.root import Root
-from cdi_hooks.plan import Step
+from cdi_hooks.plan import Step, sweep
 
 
 class Loaders:
@@ -24,7 +24,8 @@ class Loaders:
         self.name = "ld.so.cache" if self._glibc else "musl's path file"
 
     def plan(self, requests: list[Request]) -> list[Step]:
-        steps = self._glibc.plan(requests) if self._glibc else []
+        steps = sweep(self._root, "/etc", DROP_IN_FOLDER)
+        steps += self._glibc.plan(requests) if self._glibc else []
         for musl in self._musls:
             steps += musl.plan(requests, with_links=self._glibc is None)
         return steps
@@ -46,7 +47,7 @@ class Loaders:
 
     def search_folders(self) -> list[str]:
         """Where libraries other than compat's are looked for."""
-        return self.driver_folders() + self.image_folders()
+        return (self.driver_folders() + self.image_folders())[:MAX_FOLDERS]
 
     def cached_folders(self, name: str) -> list[str]:
         """Where the cache has `name`, less what our compat drop-in put there."""

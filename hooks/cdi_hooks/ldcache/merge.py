@@ -9,7 +9,7 @@ from __future__ import annotations
 from cdi_hooks.formats.ldcache import ABI_MASK, Entry, sort_key
 from cdi_hooks.ldcache.request import is_runtime
 from cdi_hooks.ldcache.scan import Library, Scan
-from cdi_hooks.plan import MakeLink, Note, Step
+from cdi_hooks.plan import MakeLink, Note, RemoveLeftover, Step
 
 # Which libraries of a folder are the device's.
 NONE = "none"
@@ -112,6 +112,8 @@ class Merge:
         return (is_devices or not self._has_cache) and not is_runtime(name)
 
     def _add_scanned(self, place: Place, scan: Scan, rank: int) -> None:
+        if scan.has_leftover:
+            self.steps.append(RemoveLeftover(place.path))
         groups: dict[str, list[Library]] = {}
         for library in scan.libraries.values():
             groups.setdefault(_cache_name(library), []).append(library)

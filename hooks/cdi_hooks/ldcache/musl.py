@@ -7,7 +7,7 @@ from cdi_hooks.formats import ldconf
 from cdi_hooks.ldcache import merge
 from cdi_hooks.ldcache.conf import MAX_CONF_BYTES
 from cdi_hooks.ldcache.merge import Merge, Place
-from cdi_hooks.ldcache.request import COMPAT, DRIVER, Request, is_runtime
+from cdi_hooks.ldcache.request import COMPAT, DRIVER, Request, bounded, is_runtime
 from cdi_hooks.ldcache.scan import Scan, scan_folder
 from cdi_hooks.linux.root import Root
 from cdi_hooks.plan import Note, Step, set_file
@@ -30,6 +30,8 @@ class Musl:
         self.search = list(ldconf.MUSL_DEFAULT_FOLDERS)
         if self._data is not None:
             self.search = ldconf.parse_musl_path(self._data)
+        for folders in (self.search, *self.ours.values()):
+            bounded(folders, self._path)
 
     def image_folders(self) -> list[str]:
         return _without(self.search, self.ours[COMPAT] + self.ours[DRIVER])
@@ -40,12 +42,19 @@ class Musl:
             return []
         if self._root.is_mounted(self._path):
             raise HookError(f"{self._path} is a mount", "add the folders to that file on the host")
+        earlier = dict(self.ours)
         steps = [step for request in requests for step in self._add(request, with_links)]
+        # A line is on record before it is added and until it is gone, in case we are killed.
+        steps += self._record({r: list(dict.fromkeys(earlier[r] + self.ours[r])) for r in earlier})
         data = ldconf.serialize(self.search)
         steps += set_file(self._path, self._data, data, f"musl searches {':'.join(self.search)}")
+        return steps + self._record(self.ours)
+
+    def _record(self, ours: dict[str, list[str]]) -> list[Step]:
+        steps = []
         for role, suffix in _RECORD_SUFFIX.items():
-            record = ldconf.serialize(self.ours[role]) or None
-            steps += set_file(self._path + suffix, self._records[role], record, "our lines in it")
+            old, self._records[role] = self._records[role], ldconf.serialize(ours[role]) or None
+            steps += set_file(self._path + suffix, old, self._records[role], "our lines in it")
         return steps
 
     def _add(self, request: Request, with_links: bool) -> list[Step]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cdi_hooks.errors import HookError
 from cdi_hooks.linux.root import Root
 
 CONF = "/etc/ld.so.conf"
@@ -12,6 +13,7 @@ DROP_IN_FOLDER = "/etc/ld.so.conf.d"
 COMPAT = "00-cdi-hooks-compat.conf"
 DRIVER = "00-driver-cdi-hooks.conf"
 ROLES = (COMPAT, DRIVER)
+MAX_FOLDERS = 256
 
 # Programs are built against these, so a requested folder never replaces the image's own.
 _RUNTIME_PREFIXES = (
@@ -23,6 +25,13 @@ _RUNTIME_PREFIXES = (
 
 def is_runtime(name: str) -> bool:
     return name.startswith(_RUNTIME_PREFIXES)
+
+
+def bounded(folders: list[str], source: str) -> list[str]:
+    """Even our own records are the image's to forge."""
+    if len(folders) > MAX_FOLDERS:
+        raise HookError(f"{source} names over {MAX_FOLDERS} folders", "use fewer")
+    return folders
 
 
 def _holds_mounts(root: Root, path: str) -> bool:
@@ -43,7 +52,7 @@ class Request:
         self.rejected = rejected or []
         self.release = release
         self.role = role
-        self.folders = list(dict.fromkeys(folders))
+        self.folders = bounded(list(dict.fromkeys(folders)), "--folder")
 
     def is_idle(self, earlier_record: bytes | None) -> bool:
         """Most images have no compat, and then there is nothing to add or to withdraw."""

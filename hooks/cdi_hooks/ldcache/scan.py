@@ -9,6 +9,7 @@ from cdi_hooks.errors import FormatError
 from cdi_hooks.formats import elf, ldcache
 from cdi_hooks.formats.ldcache import Entry
 from cdi_hooks.ldcache.survey import Survey, looks_like_library
+from cdi_hooks.linux.editor import TEMPORARY_NAME
 from cdi_hooks.linux.root import Folder, Identity, Root, identity
 
 
@@ -38,6 +39,7 @@ class Scan:
         self.passed_over: list[tuple[str, str]] = []
         self.can_link = False
         self.has_mounts = False
+        self.has_leftover = False
 
 
 def file_name(entry: Entry) -> str:
@@ -78,11 +80,11 @@ def scan_folder(
                 scan.waiting_links.setdefault(target.removeprefix(f"{path}/"), []).append(name)
 
         is_mounted = root.is_mounted(path)
-        # The image's conf or links may lead to a volume, which is not ours to change.
-        is_ours = not is_mounted or (is_requested and root.leads_straight_to(path, folder))
-        scan.can_link = is_ours and (
+        # A mounted folder is the host's, so not ours to change.
+        scan.can_link = not is_mounted and (
             folder.is_writable() or (is_requested and root.can_cover(path))
         )
+        scan.has_leftover = scan.can_link and TEMPORARY_NAME in folder.entries
         if is_requested:
             _mark_mounts(root, folder, is_mounted, scan)
             libraries = scan.libraries.values()

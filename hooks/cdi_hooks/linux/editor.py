@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 
 from cdi_hooks.errors import HookError
 from cdi_hooks.linux.root import Descriptor, Root
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # Fixed, so that the next run removes what a killed one left. The root's lock keeps runs apart.
 TEMPORARY_NAME = ".cdi-hooks.tmp"
+_MAX_NEW_FOLDERS = 64
 _FOLDER = os.O_PATH | os.O_DIRECTORY
 
 
@@ -54,7 +56,7 @@ class Editor:
                 raise
             self.mounter().cover_file(path, data)
 
-    def symlink(self, path: str, target: str) -> None:
+    def symlink(self, path: str, target: str, *, on_mounts: bool = False) -> None:
         def create(parent: int) -> None:
             os.symlink(target, TEMPORARY_NAME, dir_fd=parent)
 
@@ -65,7 +67,7 @@ class Editor:
             except FileExistsError:
                 _replace(parent, name, create)
 
-        self._change(path, act, on_mounts=True)
+        self._change(path, act, on_mounts)
 
     def remove(self, path: str) -> None:
         if self._root.stat(path, follow=False):
@@ -74,6 +76,9 @@ class Editor:
     def chmod(self, path: str, mode: int) -> None:
         with self._root.resolve(path) as handle:
             self._check_place(handle, path, on_mounts=True)
+            status = os.fstat(handle.fd)
+            if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+                raise HookError(f"{path} is a hard link, perhaps to a host file", "make it a copy")
             os.chmod(handle.path, mode)
 
     def _change(self, path: str, act: Callable[[int, str], None], on_mounts: bool = False) -> None:
@@ -100,18 +105,18 @@ class Editor:
         if not (on_mounts and self._root.leads_straight_to(path, handle)):
             raise OnAMount(path)
 
-    def _make_folders(self, path: str, on_mounts: bool) -> Descriptor:
+    def _make_folders(self, path: str, on_mounts: bool, depth: int = 0) -> Descriptor:
         try:
             folder = self._root.resolve(path, _FOLDER)
         except FileNotFoundError:
             path = path.rstrip("/")
             above, name = os.path.split(path)
-            if not name:
+            if not name or depth > _MAX_NEW_FOLDERS:
                 raise
             if (target := self._root.readlink(path)) is not None:
                 # A dangling link; the kernel has already ruled out a loop.
-                return self._make_folders(os.path.join(above, target), on_mounts=False)
-            with self._make_folders(above, on_mounts) as parent:
+                return self._make_folders(os.path.join(above, target), False, depth + 1)
+            with self._make_folders(above, on_mounts, depth + 1) as parent:
                 try:
                     os.mkdir(name, 0o755, dir_fd=parent.fd)
                     _adopt(parent.fd, name)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 Identity = tuple[int, int]
 
-MAX_FOLDER_ENTRIES = 500_000
+MAX_FOLDER_ENTRIES = 200_000
 _MAX_LINKS = 40
 _LOCK_PATIENCE_SECONDS = 30
 # The container's own processes could not reach such a path either.

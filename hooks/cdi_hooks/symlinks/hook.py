@@ -8,7 +8,7 @@ from cdi_hooks.container import Container
 from cdi_hooks.errors import BadInput, HookError
 from cdi_hooks.flags import Flag, Options
 from cdi_hooks.hook import Hook
-from cdi_hooks.plan import MakeLink, Note, Step
+from cdi_hooks.plan import MakeLink, Note, Step, sweep
 
 
 def _parse_link(text: str) -> tuple[str, str]:
@@ -30,20 +30,20 @@ class CreateSymlinks(Hook):
 
     def plan(self, container: Container) -> list[Step]:
         root = container.root()
-        steps: list[Step] = []
+        steps = sweep(root, *{path.rpartition("/")[0]: None for path in self.targets})
         # Once a link to a folder is replaced, later paths may lead elsewhere than they do now.
         paths_moved = False
         for path, target in self.targets.items():
             present = None if paths_moved else root.stat(path, follow=False)
             if present is None:
-                steps.append(MakeLink(path, target, "asked for"))
+                steps.append(MakeLink(path, target, "asked for", on_mounts=True))
             elif stat.S_ISDIR(present.st_mode):
                 remedy = "name another place, or remove the folder from the image"
                 raise HookError(f"cannot make the link {path}: a folder is there", remedy)
             elif root.readlink(path) == target:
                 steps.append(Note(f"{path} already points at {target}"))
             else:
-                steps.append(MakeLink(path, target, "asked for; replaces what is there"))
+                steps.append(MakeLink(path, target, "replaces what is there", on_mounts=True))
                 paths_moved = root.folder_identity(path) is not None
         return steps
 

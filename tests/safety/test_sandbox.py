@@ -1,9 +1,15 @@
 """Stand-in libraries that misbehave in the probe. Each reports by the level that it offers."""
 
+import contextlib
 import os
+import select
+import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
+from tests.compat.hosts import cuda
 from tests.support.compiled import compat_note, stand_in_libcuda
 from tests.support.containers import COMPAT
 from tests.support.trees import CDI_HOOK, run
@@ -88,3 +94,52 @@ def test_no_mount_leaks_under_shared_propagation(tree):
     script = 'cat /proc/self/mountinfo >"$0"; "$@"; diff /proc/self/mountinfo "$0"'
     shared = ["sh", "-c", f"mount --make-rshared /; {script}", tree / "before"]
     assert "it offers CUDA 12.9" in plan(tree, "", ["unshare", "-m", *shared])
+
+
+@pytest.mark.parametrize(
+    "on_load",
+    [
+        'for (;;) write(3, "flood", 5);',
+        "for (char *p; (p = malloc(1 << 20));) p[0] = p[1 << 19] = 1; abort();",
+        "while (fork() >= 0); kill(getppid(), SIGKILL);",
+        "sigset_t all; sigfillset(&all); sigprocmask(SIG_BLOCK, &all, 0); for (;;) pause();",
+    ],
+)
+def test_the_container_starts_and_inherits_no_process(each_runtime, host, on_load):
+    image, library = each_runtime, stand_in_libcuda(12090, "-w", note=NOTE, on_load=on_load)
+    image.add_compat(host.write("libcuda.so.575.57.08", library))
+    image.give_driver([host.write("libcuda.so.535.1", stand_in_libcuda(12020))])
+    alone = 'echo /proc/[0-9]* >/tmp/pids && read pids </tmp/pids && [ "$pids" = /proc/1 ]'
+    assert cuda(image, first=alone) == 12020
+
+
+def descendants(pid):
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [found for child in children for found in [int(child), *descendants(child)]]
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_no_process_outlives_a_killed_hook(tree, place):
+    """cuInit's time limit is long, so an end within a few seconds is the hook's death at work."""
+    library = stand_in_libcuda(12090, note=NOTE, on_init="for (;;) pause();")
+    tree.write(f"{COMPAT}/libcuda.so.575.57.08", library)
+    flags = ["--root", tree.path, "--host-driver-version=535.1", "--verify=init", "--dry-run"]
+    with subprocess.Popen([*PLACES[place], CDI_HOOK, "enable-cuda-compat", *flags]) as hook:
+        confined = []
+        while not confined and hook.poll() is None:
+            time.sleep(0.05)
+            with contextlib.suppress(OSError):
+                pids = descendants(hook.pid)
+                confined = [
+                    pid
+                    for pid in pids
+                    if Path(f"/proc/{pid}/root/proc/1/task").exists()
+                    and Path(f"/proc/{pid}/root/0").exists()
+                ]
+        status = Path(f"/proc/{confined[0]}/status").read_text()
+        watched = [os.pidfd_open(pid) for pid in pids]
+        hook.kill()
+    assert len(watched) == 2
+    assert all(select.select([fd], [], [], 5)[0] for fd in watched)
+    for line in ("CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"):
+        assert line in status

@@ -1,0 +1,107 @@
+"""For each parser of ours: what must hold for any bytes, and inputs to start from."""
+
+import contextlib
+
+from cdi_hooks.commandline import CommandLine, hook_class
+from cdi_hooks.errors import FormatError, HookError
+from cdi_hooks.formats import constraints, elf, ldcache, ldconf, nvidia, oci
+from tests.support import compiled
+
+refusal = contextlib.suppress(FormatError, HookError)
+
+
+def text_of(data):
+    return data.decode("utf-8", "surrogateescape")
+
+
+def check_elf(data):
+    def read(length, offset):
+        assert 0 <= offset <= len(data) and 0 <= length <= elf.MAX_TABLE_BYTES
+        return data[offset : offset + length]
+
+    with refusal:
+        library = elf.SharedLibrary(read, len(data))
+        assert "\0" not in "".join([library.soname or "", *library.needed()])
+        assert 0 <= library.x86_isa_level() < 32
+        library.note(nvidia.NOTE_OWNER)
+        ldcache.flags_for(library)
+
+
+def check_cache(data):
+    def fields(entries):
+        return [(e.name, e.path, e.flags, e.hwcap, e.os_version) for e in entries]
+
+    try:
+        entries = ldcache.in_order([], ldcache.parse(data))
+    except (FormatError, HookError):
+        return
+    assert fields(ldcache.parse(ldcache.serialize(entries))) == fields(entries)
+
+
+def check_conf(data):
+    for folder in ldconf.folders(data) + ldconf.parse_musl_path(data):
+        assert folder and not set(folder) & set("\0\n")
+
+
+def check_note(data):
+    with refusal:
+        note = nvidia.CompatNote(data)
+        assert all(type(number) is int for number in (note.branches or []) + (note.brands or []))
+
+
+def check_constraints(data):
+    def written(groups):
+        return " ".join(",".join(map(str, group)) for group in groups)
+
+    try:
+        once = written(constraints.parse(text_of(data)))
+    except FormatError:
+        return
+    assert written(constraints.parse(once)) == once
+
+
+def check_oci(data):
+    with refusal:
+        assert "\0" not in oci.State(data).bundle
+    with refusal:
+        assert "\0" not in "".join(oci.Config(data).env.values())
+
+
+def check_flags(data):
+    with refusal:
+        for name, options in CommandLine(text_of(data).split("\0"), "/").calls:
+            hook_class(name)(options)
+
+
+def _cache():
+    variant = ldcache.Entry("libé.so.1", "/a/glibc-hwcaps/v2/x", 0x303, ldcache.named_hwcap(1))
+    new = ldcache.serialize([variant, ldcache.Entry("libc.so.6", "/lib/libc.so.6", 3)])
+    return [new, b"ld.so-1.7.0\0" + bytes(4) + new]
+
+
+def _libraries():
+    small = ("-Wl,-z,noseparate-code,-z,max-page-size=16,-z,norelro", "-s")
+    return [
+        compiled.library("libx.so.1", *small, "-Wl,-z,x86-64-v3"),
+        compiled.library("libx.so.1", *small, arch="i386"),
+        compiled.stand_in_libcuda(12090, *small, note="{}"),
+    ]
+
+
+_CONFIG = b"""{"id":"c","pid":1,"bundle":"/b","annotations":{"a":"b"},"process":{"env":["A=b"]},
+"mounts":[{"source":"/a","destination":"/b"}],"hooks":{"prestart":[{"args":["a","b"]}]},
+"linux":{"devices":[{"path":"/dev/x"}],"namespaces":[{"type":"pid"}],"cgroupsPath":"a:b:c"}}"""
+_FLAGS = (
+    b"run -d update-ldcache --folder=/a,/b --then chmod --mode 755 --path /a --then create-symlinks"
+    b" -link a::/b --then enable-cuda-compat --host-driver-version 535.1 --mode=host --then"
+    b" check-requirements --device-count=1 --driver-version 12.2 --strict=true"
+)
+TARGETS = {
+    "elf": (check_elf, _libraries),
+    "cache": (check_cache, _cache),
+    "conf": (check_conf, lambda: [b"include a/*.conf\tb\n/lib=libc6 # x\r\nhwcap 1 x\n/a:/b\n"]),
+    "note": (check_note, lambda: [compiled.compat_note("12.9", [535]).encode()]),
+    "constraints": (check_constraints, lambda: [b"cuda>=12.8 brand=tesla,driver>=535,arch!=7.5"]),
+    "oci": (check_oci, lambda: [_CONFIG]),
+    "flags": (check_flags, lambda: [_FLAGS.replace(b" ", b"\0")]),
+}
