@@ -21,13 +21,16 @@ _TAG_PREFIX = "tag:yaml.org,2002:"
 _resolver = yaml.resolver.Resolver()
 
 
-def compose(data: bytes) -> Node:
-    """The one document in `data`. Keys are scalars and unique, and merge keys are resolved."""
+def compose(data: bytes, *, merges_may_overlap: bool = True) -> Node:
+    """The one document in `data`. Keys are scalars and unique, and merge keys are resolved.
+
+    YAML lets a mapping override what `<<` brings. Go's strict reader takes that for a duplicate.
+    """
     if len(data) > MAX_BYTES:
         raise FormatError(f"it is larger than {MAX_BYTES >> 20} MiB")
     try:
         # libyaml, unlike PyYAML's own scanner, takes JSON that is indented with tabs.
-        return _Composer(yaml.parse(data, yaml.CSafeLoader)).only_document()
+        return _Composer(yaml.parse(data, yaml.CSafeLoader), merges_may_overlap).only_document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         context = f" {error.context}" if error.context else ""
@@ -59,8 +62,8 @@ def _error(place: Node | yaml.Event, problem: str) -> FormatError:
 class _Composer:
     """PyYAML's composer has no limits, and the one in C overflows its stack."""
 
-    def __init__(self, events: Iterator[yaml.Event]) -> None:
-        self._events = events
+    def __init__(self, events: Iterator[yaml.Event], merges_may_overlap: bool) -> None:
+        self._events, self._merges_may_overlap = events, merges_may_overlap
         # Each anchor's node, with the nodes, characters and levels that an alias of it adds.
         self._anchors: dict[str | None, tuple[Node, int, int, int]] = {}
         self._nodes = self._characters = 0
@@ -109,7 +112,9 @@ class _Composer:
         place: tuple[Any, Any, bool | None] = (start.start_mark, event.end_mark, start.flow_style)
         if isinstance(start, yaml.SequenceStartEvent):
             return SequenceNode(f"{_TAG_PREFIX}seq", children, *place), height
-        pairs = _merged(list(zip(children[::2], children[1::2], strict=True)))
+        pairs = _merged(
+            list(zip(children[::2], children[1::2], strict=True)), self._merges_may_overlap
+        )
         return MappingNode(f"{_TAG_PREFIX}map", pairs, *place), height
 
     def _spend(self, event: yaml.Event, nodes: int, characters: int, depth: int) -> None:
@@ -130,7 +135,7 @@ def _scalar(event: yaml.ScalarEvent) -> ScalarNode:
     return ScalarNode(tag, event.value, *marks, event.style)
 
 
-def _merged(pairs: list[tuple[Node, Node]]) -> list[tuple[Node, Node]]:
+def _merged(pairs: list[tuple[Node, Node]], may_overlap: bool) -> list[tuple[Node, Node]]:
     """A mapping's own keys win over merged ones, and an earlier merged mapping over a later."""
     by_name: dict[str, tuple[Node, Node]] = {}
     for key, value in pairs:
@@ -147,5 +152,8 @@ def _merged(pairs: list[tuple[Node, Node]]) -> list[tuple[Node, Node]]:
             if not isinstance(source, MappingNode):
                 raise _error(key, "'<<' takes a mapping or a list of mappings")
             for pair in source.value:
-                by_name.setdefault(pair[0].value, pair)
+                name = pair[0].value
+                if name in by_name and not may_overlap:
+                    raise _error(key, f"the key '{name}' is given twice, once through '<<'")
+                by_name.setdefault(name, pair)
     return list(by_name.values())
