@@ -1,0 +1,1 @@
+"""CDI specs: load, check, edit and inject them. Not on the start path."""

@@ -1,0 +1,25 @@
+"""What a kind and a device may be called."""
+
+import re
+
+_KIND_PART = r"[A-Za-z]([A-Za-z0-9_.-]*[A-Za-z0-9])?"
+_KIND = f"{_KIND_PART}/{_KIND_PART}"
+_DEVICE = r"[A-Za-z0-9]([A-Za-z0-9_.:-]*[A-Za-z0-9])?"
+
+KIND_RULE = (
+    "write VENDOR/CLASS, like example.com/gpu: letters, digits, '_', '.' and '-', "
+    "each part from a letter to a letter or digit"
+)
+DEVICE_RULE = "use letters, digits, '_', '.', ':' and '-', with a letter or digit first and last"
+
+
+def is_kind(text: str) -> bool:
+    return bool(re.fullmatch(_KIND, text))
+
+
+def is_device_name(text: str) -> bool:
+    return bool(re.fullmatch(_DEVICE, text))
+
+
+def is_qualified(text: str) -> bool:
+    return bool(re.fullmatch(f"{_KIND}={_DEVICE}", text))

@@ -1,0 +1,88 @@
+"""The devices that a list of spec folders offers."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cdi_hooks.cdi.decode import Fields
+from cdi_hooks.cdi.finding import Finding
+from cdi_hooks.cdi.spec import Spec, load
+
+DEFAULT_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+SUFFIXES = (".json", ".yaml")
+
+
+@dataclass(frozen=True)
+class Device:
+    spec: Spec
+    fields: Fields
+    overrides: tuple[str, ...]  # the files of earlier folders that define it too
+
+
+def distinct(folders: Sequence[str]) -> list[str]:
+    """A folder that is named twice, as /run/cdi and /var/run/cdi, counts in its later place."""
+    last_first: dict[str, str] = {}
+    for folder in reversed(folders):
+        last_first.setdefault(os.path.realpath(folder), folder)
+    return list(reversed(last_first.values()))
+
+
+def files_in(folder: str, suffixes: tuple[str, ...] = SUFFIXES) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(
+                entry.path
+                for entry in entries
+                if entry.name.endswith(suffixes) and not entry.is_dir(follow_symlinks=False)
+            )
+    except FileNotFoundError:
+        return []
+
+
+class Registry:
+    """A later folder wins. Two files of one folder conflict, and then nobody gets the device."""
+
+    def __init__(self, folders: Sequence[str]) -> None:
+        self.folders = distinct(folders)
+        self.specs: list[Spec] = []
+        self.devices: dict[str, Device] = {}
+        self.conflicts: dict[str, list[str]] = {}
+        self.findings: list[Finding] = []
+        for folder in self.folders:
+            self._add_folder(folder)
+        # Engines drop such a device even if a later folder defines it again.
+        for name in self.conflicts:
+            del self.devices[name]
+
+    def refusals(self) -> list[Finding]:
+        """Why each file that engines refuse is refused: its first fault."""
+        invalid = [finding for finding in self.findings if finding.severity == "invalid"]
+        first = {finding.file: finding for finding in reversed(invalid)}
+        return list(reversed(first.values()))
+
+    def _add_folder(self, folder: str) -> None:
+        try:
+            files = files_in(folder)
+        except OSError as error:
+            problem = f"cannot list it: {error.strerror}"
+            remedy = "name a folder that you may read"
+            self.findings.append(Finding(folder, None, "", "invalid", problem, remedy))
+            return
+        defined_in: dict[str, str] = {}
+        for file in files:
+            spec, findings = load(file)
+            self.findings += findings
+            if spec:
+                self._add_spec(spec, defined_in)
+
+    def _add_spec(self, spec: Spec, defined_in: dict[str, str]) -> None:
+        self.specs.append(spec)
+        for name, fields in spec.devices().items():
+            if (first := defined_in.setdefault(name, spec.file)) != spec.file:
+                self.conflicts.setdefault(name, [first]).append(spec.file)
+                problem = f"{name} is also defined in {first}, so engines offer neither"
+                self.findings.append(fields.finding("name", "error", problem, "remove one"))
+            else:
+                earlier = self.devices.get(name)
+                overrides = (*earlier.overrides, earlier.spec.file) if earlier else ()
+                self.devices[name] = Device(spec, fields, overrides)

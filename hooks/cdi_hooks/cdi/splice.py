@@ -1,0 +1,87 @@
+"""Change a spec's values in its own text, so that layout and comments elsewhere stay."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from yaml import CollectionNode, MappingNode, Node
+
+from cdi_hooks.cdi import render
+from cdi_hooks.cdi.decode import Fields
+from cdi_hooks.cdi.spec import Spec, parse
+
+_LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
+_Edit = tuple[int, int, str]
+
+
+def spliced(spec: Spec, wanted: dict[str, Any]) -> bytes | None:
+    """None where the text cannot say `wanted`, as when a changed entry holds an anchor."""
+    if spec.fields == wanted:
+        return spec.data
+    try:
+        text = spec.data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return None
+    edits = set(_Editor(text).edits(spec.fields.node, spec.fields, wanted, in_flow=False))
+    for start, end, replacement in sorted(edits, reverse=True):
+        text = text[:start] + replacement + text[end:]
+    data = text.encode("utf-8-sig" if spec.data.startswith(codecs.BOM_UTF8) else "utf-8")
+    result, _ = parse(spec.file, data)
+    return data if result and result.fields == wanted else None
+
+
+class _Editor:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._line_starts = [0, *(match.end() for match in _LINE_BREAK.finditer(text))]
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+
+    def edits(self, node: Node, old: Any, new: Any, in_flow: bool) -> Iterator[_Edit]:
+        if old == new:
+            return
+        is_flow = isinstance(node, CollectionNode) and bool(node.flow_style)
+        if isinstance(old, Fields) and old.keys() == new.keys():
+            for key in old:
+                yield from self.edits(old.nodes[key], old[key], new[key], is_flow)
+        elif isinstance(old, list) and len(old) == len(new):
+            for item, old_item, new_item in zip(node.value, old, new, strict=True):
+                yield from self.edits(item, old_item, new_item, is_flow)
+        elif isinstance(old, list) and old and new:
+            yield self._replace_items(node, old, new, is_flow)
+        else:
+            yield self._start(node), self._end(node), self._render(new, node, in_flow or is_flow)
+
+    def _replace_items(self, node: Node, old: list[Any], new: list[Any], is_flow: bool) -> _Edit:
+        """One edit for all that lies between the common head and tail, an item at least."""
+        room = min(len(old), len(new)) - 1
+        head = next((i for i in range(room) if old[i] != new[i]), room)
+        tail = next((i for i in range(room - head) if old[-1 - i] != new[-1 - i]), room - head)
+        first, last = node.value[head], node.value[-1 - tail]
+        # What stands before the item on its line: the indent, and in block style the dash.
+        lead = self._text[self._line_starts[first.start_mark.line] : self._start(first)]
+        if is_flow:
+            separator = ", " if lead.strip() else f",{self._newline}{lead}"
+        else:
+            separator = self._newline + lead
+        items = (self._render(item, first, is_flow) for item in new[head : len(new) - tail])
+        return self._start(first), self._end(last), separator.join(items)
+
+    def _render(self, value: Any, place: Node, is_flow: bool) -> str:
+        if not is_flow:
+            indent = " " * place.start_mark.column
+            return render.as_yaml(value).replace("\n", self._newline + indent)
+        if place.start_mark.line == place.end_mark.line:
+            return render.as_json(value, indent=None)
+        line = self._text[self._line_starts[place.start_mark.line] : self._start(place)]
+        indent = line[: len(line) - len(line.lstrip())]
+        return render.as_json(value).replace("\n", self._newline + indent)
+
+    def _start(self, node: Node) -> int:
+        return self._line_starts[node.start_mark.line] + node.start_mark.column
+
+    def _end(self, node: Node) -> int:
+        # A block's own end lies past the comments that follow it.
+        while isinstance(node, CollectionNode) and not node.flow_style and node.value:
+            node = node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1]
+        return self._line_starts[node.end_mark.line] + node.end_mark.column
