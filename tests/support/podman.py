@@ -1,0 +1,49 @@
+"""podman from conda-forge on a throwaway node, as root or as a plain user."""
+
+import json
+
+from tests.support.downloads import conda_package, debian_packages
+
+_PODMAN, _CRUN = "podman=5.8", "crun=1.27"
+_TRUST_ARCHIVES = {"docker-archive": {"": [{"type": "insecureAcceptAnything"}]}}
+
+
+def runtime_path(name):
+    """conda-forge's podman brings a current runc along."""
+    package = {"runc": _PODMAN, "crun": _CRUN}[name]
+    return conda_package(package, with_dependencies=True) / "bin" / name
+
+
+class Podman:
+    def __init__(self, node, home, archive, user=0):
+        self.node, self.user = node, user
+        prefix = conda_package(_PODMAN, with_dependencies=True)
+        self._env = {"HOME": home, "PATH": f"{prefix}/bin:{home}/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+        self._flags = ["--cgroup-manager=cgroupfs", "--events-backend=file"]
+        self._flags.append(f"--network-config-dir={home}/networks")
+        node.run("install", "-d", f"--owner={user}", f"--group={user}", home, f"/run/user/{user}")
+        policy = {"default": [{"type": "reject"}], "transports": _TRUST_ARCHIVES}
+        node.write("/etc/containers/policy.json", json.dumps(policy))
+        # On a hybrid host the node's cgroup2 has no controllers.
+        node.write("/etc/containers/containers.conf", "[containers]\npids_limit = 0\n")
+        if user:
+            self._env["XDG_RUNTIME_DIR"] = f"/run/user/{user}"
+            # Setuid copies that only this node and this user can reach.
+            programs = debian_packages("bookworm", "uidmap") / "usr/bin"
+            install = ("install", "-D", "--mode=4750", f"--group={user}", "-t", f"{home}/bin")
+            node.run(*install, programs / "newuidmap", programs / "newgidmap")
+        self.call("load", "--input", archive)
+
+    def call(self, *words, **options):
+        command = ("podman", *self._flags, *words)
+        return self.node.run(*command, user=self.user, env=self._env, **options)
+
+    def run(self, *words, runtime="runc", engine_flags=(), **options):
+        """`words` are the flags of `podman run`, the image and its command."""
+        flags = ["--rm", "--pull=never", "--network=none", "--ulimit=host"]
+        if runtime == "crun":
+            flags.append("--cgroups=disabled")
+        elif not self.user:
+            flags.append(f"--cgroup-parent={self.node.cgroup}")
+        engine = (f"--runtime={runtime_path(runtime)}", *engine_flags)
+        return self.call(*engine, "run", *flags, *words, **options)
