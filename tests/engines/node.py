@@ -24,6 +24,9 @@ _INIT = (
 class Node:
     """`files` is WORK as the test's own process sees it."""
 
+    # On a hybrid host the node's cgroup2 has no controllers, and a root's runc insists on them.
+    WITH_HOST_CGROUPS = ("unshare", "-m", "sh", "-c", 'umount /sys/fs/cgroup && exec "$@"', "-")
+
     def __init__(self, scratch):
         self._scratch = Tree(scratch)
         self.files = Tree(scratch / str(WORK).lstrip("/"))
@@ -40,8 +43,9 @@ class Node:
 
     def close(self):
         self._holder.communicate()
-        script = 'mount -t cgroup2 none "$1"; [ ! -d "$1$2" ] || find "$1$2" -type d -delete'
-        run("unshare", "--mount", "sh", "-c", script, "-", self.files.path, self.cgroup)
+        hierarchies, name = Path("/sys/fs/cgroup"), self.cgroup.lstrip("/")
+        for cgroup in {path.resolve() for x in (name, f"*/{name}") for path in hierarchies.glob(x)}:
+            run("find", cgroup, "-type", "d", "-delete")
 
     def command(self, *words, user=0, env=None):
         namespaces = f"/proc/{self._holder.pid}/ns"

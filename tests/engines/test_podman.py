@@ -10,16 +10,16 @@ from tests.support import nvidia
 from tests.support.trees import CDI_HOOK
 
 RUNTIMES = ("runc", "crun")
+FOR_USER_NAMESPACES = ("runc", "newest crun")
 MODES = [
     ("rootful", "", RUNTIMES),
     ("rootful", "--read-only", RUNTIMES),
+    ("rootful", "--userns=auto", FOR_USER_NAMESPACES),
     ("rootless", "", RUNTIMES),
     ("rootless", "--read-only", RUNTIMES),
-    ("rootless", "--userns=keep-id", RUNTIMES),
-    # crun 1.27 starts no container in these modes, with or without hooks.
-    ("rootful", "--userns=auto", ["runc"]),
-    ("rootless", "--userns=auto", ["runc"]),
-    ("rootless", "--userns=nomap", ["runc"]),
+    ("rootless", "--userns=keep-id", FOR_USER_NAMESPACES),
+    ("rootless", "--userns=nomap", FOR_USER_NAMESPACES),
+    ("rootless", "--userns=auto", FOR_USER_NAMESPACES),
 ]
 
 

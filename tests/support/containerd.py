@@ -28,7 +28,9 @@ class Containerd:
         with open(node.files / "containerd.log", "w") as log:
             # It ends with the node.
             self.daemon = subprocess.Popen(
-                node.command("containerd", env=self._env), stdout=log, stderr=log
+                node.command(*node.WITH_HOST_CGROUPS, "containerd", env=self._env),
+                stdout=log,
+                stderr=log,
             )
         wait = "until [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done"
         node.run("sh", "-c", wait)
@@ -39,5 +41,5 @@ class Containerd:
 
     def run(self, flags, image, *command, **options):
         name = uuid.uuid4().hex[:12]
-        cgroup = (f"--cgroup={self.node.cgroup}/{name}", "--cpu-shares=0")
-        return self.call("run", "--rm", *cgroup, *flags, image, name, *command, **options)
+        cgroup = f"--cgroup={self.node.cgroup}/{name}"
+        return self.call("run", "--rm", cgroup, *flags, image, name, *command, **options)

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.downloads import conda_package, debian_packages
+from tests.support.downloads import cached, conda_package, debian_packages, fetch_with
 
 _PODMAN, _CRUN = "podman=5.8", "crun=1.27"
 _TRUST_ARCHIVES = {"docker-archive": {"": [{"type": "insecureAcceptAnything"}]}}
@@ -10,8 +10,27 @@ _TRUST_ARCHIVES = {"docker-archive": {"": [{"type": "insecureAcceptAnything"}]}}
 
 def runtime_path(name):
     """conda-forge's podman brings a current runc along."""
+    if name == "newest crun":
+        return _crun_of_debian_unstable()
     package = {"runc": _PODMAN, "crun": _CRUN}[name]
     return conda_package(package, with_dependencies=True) / "bin" / name
+
+
+def _crun_of_debian_unstable():
+    """conda-forge's crun cannot start a container whose root is not the caller's own user."""
+
+    def fill(folder):
+        needs = ("libc6", "libcap2", "libseccomp2", "libsystemd0", "libjson-c5", "libblake3-0")
+        tree = debian_packages("sid", "crun", *needs)
+        libraries = tree / "usr/lib/x86_64-linux-gnu"
+        loader = ("--set-interpreter", libraries / "ld-linux-x86-64.so.2")
+        search = ("--force-rpath", "--set-rpath", libraries)
+        folder.mkdir()
+        patchelf = debian_packages("bookworm", "patchelf") / "usr/bin/patchelf"
+        fetch_with(patchelf, *loader, *search, "--output", folder / "crun", tree / "usr/bin/crun")
+        (folder / "crun").chmod(0o755)
+
+    return cached("sid-crun-relocated", fill) / "crun"
 
 
 class Podman:
@@ -24,8 +43,6 @@ class Podman:
         node.run("install", "-d", f"--owner={user}", f"--group={user}", home, f"/run/user/{user}")
         policy = {"default": [{"type": "reject"}], "transports": _TRUST_ARCHIVES}
         node.write("/etc/containers/policy.json", json.dumps(policy))
-        # On a hybrid host the node's cgroup2 has no controllers.
-        node.write("/etc/containers/containers.conf", "[containers]\npids_limit = 0\n")
         if user:
             self._env["XDG_RUNTIME_DIR"] = f"/run/user/{user}"
             # Setuid copies that only this node and this user can reach.
@@ -34,16 +51,17 @@ class Podman:
             node.run(*install, programs / "newuidmap", programs / "newgidmap")
         self.call("load", "--input", archive)
 
-    def call(self, *words, **options):
-        command = ("podman", *self._flags, *words)
+    def call(self, *words, wrapper=(), **options):
+        command = (*wrapper, "podman", *self._flags, *words)
         return self.node.run(*command, user=self.user, env=self._env, **options)
 
     def run(self, *words, runtime="runc", engine_flags=(), **options):
         """`words` are the flags of `podman run`, the image and its command."""
         flags = ["--rm", "--pull=never", "--network=none", "--ulimit=host"]
-        if runtime == "crun":
+        if runtime != "runc":
             flags.append("--cgroups=disabled")
         elif not self.user:
             flags.append(f"--cgroup-parent={self.node.cgroup}")
+            options["wrapper"] = self.node.WITH_HOST_CGROUPS
         engine = (f"--runtime={runtime_path(runtime)}", *engine_flags)
         return self.call(*engine, "run", *flags, *words, **options)
