@@ -69,3 +69,13 @@ def test_a_container_starts_from_an_adopted_spec(node, rootful, folder, flags):
     assert_hooks_ran(rootful.run(DEVICE, NAME, *LOADS, **start).stdout)
     node.run(*adopt, "--revert")
     assert "nvidia-cdi-hook" in rootful.run(DEVICE, NAME, *LOADS, **start, status=None).stderr
+
+
+def test_of_the_default_folders_the_later_wins(node, rootful):
+    for place in ("/etc/cdi", "/var/run/cdi"):
+        node.write(
+            f"{place}/twice.json", json.dumps(spec(kind="a.com/twice", env=[f"FROM={place}"]))
+        )
+    echo = rootful.run("--device=a.com/twice=0", NAME, "sh", "-c", "echo $FROM")
+    devices = json.loads(node.run(CDI_HOOKCTL, "spec", "list", "--json").stdout)["devices"]
+    assert devices[0]["file"] == f"{echo.stdout.strip()}/twice.json" == "/var/run/cdi/twice.json"

@@ -64,6 +64,8 @@ REFUSED = {
         _ANCHORED.replace("env: [A=1]", "{<<: *shared, env: [A=1]}").encode(),
         "once through '<<'",
     ),
+    "no-break space": (_with("kind: ", "kind:\N{NO-BREAK SPACE}"), "a no-break space"),
+    "slashes": (b'{\n// mine\n"kind": "a/b"}', "only # starts a comment"),
     "unknown field": (_with("env", "envs"), "unknown field 'envs'; did you mean 'env'?"),
     "text for a list": (_edits("env: A=1"), "containerEdits.env: found 'A=1'; write a list"),
     "quoted number": (_edits("deviceNodes: [{path: /dev/zero, uid: '5'}]"), "without quotes"),

@@ -1,5 +1,7 @@
 import hashlib
 import json
+import os
+import subprocess
 
 import pytest
 import yaml
@@ -8,7 +10,7 @@ from cdi_hooks.cdi.switch import plan_adoption
 from cdi_hooks.errors import HookError
 from tests.spec.samples import GENERATED_HOOKS, hook, nvidia_yaml, spec
 from tests.support.containers import enter_private_mount_namespace
-from tests.support.trees import CDI_HOOK, run
+from tests.support.trees import CDI_HOOK, CDI_HOOKCTL, run
 
 BACKUP = "a.yaml.cdi-hooks-backup"
 VALUES = yaml.safe_load(nvidia_yaml())
@@ -167,6 +169,22 @@ def test_revert_does_not_bring_back_a_removed_spec(specs, adopted):
     assert specs.names() == []
 
 
+def test_the_backup_follows_a_renamed_spec(specs, adopted):
+    renamed = adopted.rename(specs / "b.yaml")
+    specs.ctl("adopt", "--revert")
+    assert renamed.read_text() == nvidia_yaml()
+    assert specs.names() == ["b.yaml"]
+
+
+def test_revert_says_which_programs_the_specs_now_need(specs, tmp_path):
+    specs.add("a.yaml", spec(hooks=[hook("noop", path=tmp_path / "nvidia-cdi-hook")]))
+    specs.add("own.yaml", spec(kind="a/b", hooks=[ours(["noop"])]))
+    specs.ctl("adopt", "--write")
+    gone, ours_still = specs.ctl("adopt", "--revert").stderr.splitlines()
+    assert f"a.yaml: {tmp_path}/nvidia-cdi-hook does not exist" in gone
+    assert f"own.yaml: it still needs {CDI_HOOK}" in ours_still
+
+
 @pytest.mark.parametrize("repoint", [False, True])
 def test_revert_keeps_later_edits(specs, adopted, other_launcher, repoint):
     def edited(text):
@@ -250,3 +268,14 @@ def test_a_full_disk_leaves_the_spec_whole(specs):
         assert specs.names() == ["a.yaml"]
     finally:
         run("umount", specs.path)
+
+
+def test_a_closed_pipe_does_not_stop_the_work_half_way(specs):
+    for name in ("a.yaml", "b.yaml"):
+        specs.add(name, spec(hooks=[hook("a-later-hook"), hook("noop")]))
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed:
+        command = [CDI_HOOKCTL, "spec", "adopt", "--write", "--spec-dir", specs.path]
+        subprocess.run(command, stdout=closed, stderr=closed)
+    assert specs.hooks("b.yaml")[1] == ours(["noop"])

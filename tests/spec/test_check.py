@@ -42,6 +42,7 @@ def our(*words, **fields):
         (our("noop", timeout=0), "error", "not above 0"),
         (our("run", "noop", "--then", "update-ldcach"), "error", "no hook 'update-ldcach'"),
         (our("run", "noop", "--then", "create-symlinks", "--link=a"), "error", "not TARGET::LINK"),
+        ({"kind": "example.com/a"}, "warning", "one letter"),
         (our("noop", env=None), "warning", "has no env"),
         (our("noop", env=[]), "warning", "has no env"),
         ({"mounts": [{"hostPath": "/usr", "containerPath": "/a"}]}, "warning", "option bind"),

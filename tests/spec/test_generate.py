@@ -108,6 +108,7 @@ def test_resctrl_classes(specs, host):
     ("flags", "message"),
     [
         (["--kind=accel", "--device-node=/dev/zero"], "'accel' is no kind"),
+        (["--kind=example.com/a", "--device-node=/dev/zero"], "one letter"),
         ([KIND], "nothing to describe"),
         ([KIND, "--device=/dev/zero"], "names no node"),
         ([KIND, "--device=a b=/dev/zero"], "cannot name a CDI device"),

@@ -126,7 +126,7 @@ def test_the_later_folder_wins_and_a_broken_file_hides_nothing(specs, later, inj
     later.add("b.yaml", spec(env=["FROM=later"]))
     config = inject({}, f"--device={GPU}=0", "--spec-dir", later.path)
     assert config == {"process": {"env": ["FROM=later", "HAS_0=1"]}}
-    assert f"warning: {later / 'a.yaml'}: invalid" in inject.done.stderr
+    assert f"{later / 'a.yaml'}: invalid" in inject.done.stderr
 
 
 def test_a_dry_run_prints_and_does_not_write(specs, inject):

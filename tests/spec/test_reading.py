@@ -1,4 +1,6 @@
 import json
+import pty
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -10,6 +12,7 @@ from cdi_hooks.errors import FormatError
 from cdi_hooks.formats import yamltext
 from tests.spec.samples import nvidia_yaml, spec
 from tests.spec.spellings import ACCEPTED, REFUSED
+from tests.support.trees import CDI_HOOKCTL
 
 
 @pytest.mark.parametrize("case", ACCEPTED)
@@ -90,12 +93,14 @@ def test_list_prints_one_name_a_line_and_a_broken_file_hides_nothing(specs):
     specs.add("c.json", spec("x", kind="example.com/fpga"))
     specs.add("a.yaml", "kind: [")
     specs.add("notes.txt", "no spec")
+    specs.add("z.YAML", spec("1"))
     specs.link("gone.yaml", "nowhere")
     done = specs.ctl("list")
     assert done.stdout == "example.com/fpga=x\nnvidia.com/gpu=0\nnvidia.com/gpu=all\n"
     assert [line.split(": ")[1] for line in done.stderr.splitlines()] == [
         str(specs / "a.yaml"),
         str(specs / "gone.yaml"),
+        str(specs / "z.YAML"),
     ]
 
 
@@ -110,6 +115,15 @@ def test_a_later_folder_wins_and_one_folder_conflicts(specs, later):
         "conflicts": {"nvidia.com/gpu=1": [str(specs / "a.yaml"), str(specs / "b.yaml")]},
     }
     assert "conflict: nvidia.com/gpu=1" in done.stderr
+
+
+def test_at_a_terminal_list_names_the_files(specs, later):
+    first, second = specs.add("a.yaml", spec()), later.add("b.yaml", spec())
+    ours, theirs = pty.openpty()
+    folders = ("--spec-dir", specs.path, "--spec-dir", later.path)
+    with open(ours) as screen, open(theirs, "w") as terminal:
+        subprocess.run([CDI_HOOKCTL, "spec", "list", *folders], stdout=terminal, check=True)
+        assert screen.readline() == f"nvidia.com/gpu=0  {second}  overrides {first}\n"
 
 
 def test_a_file_given_as_the_folder_is_named(specs):

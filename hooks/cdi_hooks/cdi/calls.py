@@ -33,7 +33,7 @@ class Call:
 
 
 def in_entry(entry: Entry) -> list[Call]:
-    """None for another program, nor at startContainer, where the path is the container's."""
+    """Empty for another program, and at startContainer, where the path is the container's."""
     program, args = os.path.basename(entry["path"]), entry.get("args", [])
     is_nvidias = program == "nvidia-cdi-hook" or (program == "nvidia-ctk" and "hook" in args[1:])
     is_ours = not is_nvidias and LAUNCHER in (program, *args[:1])

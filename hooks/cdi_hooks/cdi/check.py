@@ -1,11 +1,10 @@
 """Everything that is wrong with the specs of a host."""
 
-import os
 from collections.abc import Iterator, Sequence
 
 from cdi_hooks.cdi import calls
 from cdi_hooks.cdi.finding import Finding
-from cdi_hooks.cdi.registry import DEFAULT_FOLDERS, Registry, files_in
+from cdi_hooks.cdi.registry import DEFAULT_FOLDERS, Registry
 from cdi_hooks.cdi.spec import Spec
 from cdi_hooks.cdi.staleness import stale_parts
 from cdi_hooks.compat.host import module_version
@@ -18,7 +17,7 @@ def check_folders(folders: Sequence[str] = DEFAULT_FOLDERS) -> list[Finding]:
 def check(registry: Registry) -> list[Finding]:
     """In the order of files and lines. Changes nothing, and bad files raise nothing."""
     module = module_version()
-    findings = [*registry.findings, *_unread_files(registry)]
+    findings = list(registry.findings)
     for spec in registry.specs:
         winners = [registry.devices.get(name) for name in spec.devices()]
         if winners[0] and all(device and device.spec is not spec for device in winners):
@@ -27,14 +26,6 @@ def check(registry: Registry) -> list[Finding]:
         else:
             findings += [*stale_parts(spec, module[0] if module else None), *_bad_calls(spec)]
     return sorted(findings, key=lambda finding: (finding.file, finding.line or 0))
-
-
-def _unread_files(registry: Registry) -> Iterator[Finding]:
-    for folder in registry.folders:
-        if os.path.isdir(folder) and os.access(folder, os.R_OK):
-            for file in files_in(folder, (".yml", ".YAML", ".JSON")):
-                problem = "engines read only files that end in .yaml or .json"
-                yield Finding(file, None, "", "warning", problem, "rename it")
 
 
 def _bad_calls(spec: Spec) -> Iterator[Finding]:

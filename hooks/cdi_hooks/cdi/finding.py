@@ -1,5 +1,6 @@
 """Something wrong with a spec, with its place and its remedy."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -25,3 +26,10 @@ class Finding:
         where = f"{self.file}:{self.line}" if self.line else self.file
         parts = (where, self.severity, self.place, f"{self.problem}; {self.remedy}")
         return ": ".join(part for part in parts if part)
+
+
+def first_of_each(findings: Iterable[Finding], group: Callable[[Finding], str]) -> list[Finding]:
+    first: dict[str, Finding] = {}
+    for finding in findings:
+        first.setdefault(group(finding), finding)
+    return list(first.values())

@@ -75,6 +75,8 @@ def encoded(spec: dict[str, Any], *, is_json: bool) -> bytes:
 def _spec(kind: str, devices: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
     if not names.is_kind(kind):
         raise BadInput(f"'{kind}' is no kind", names.KIND_RULE)
+    if names.has_short_part(kind):
+        raise BadInput(names.SHORT_KIND, f"lengthen '{kind}'")
     for name in devices:
         if not names.is_device_name(name):
             raise BadInput(f"'{name}' cannot name a CDI device", names.DEVICE_RULE)

@@ -11,6 +11,11 @@ KIND_RULE = (
     "each part from a letter to a letter or digit"
 )
 DEVICE_RULE = "use letters, digits, '_', '.', ':' and '-', with a letter or digit first and last"
+SHORT_KIND = "a vendor or class of one letter crashes podman 5.8's CDI library"
+
+
+def has_short_part(kind: str) -> bool:
+    return any(len(part) == 1 for part in kind.split("/"))
 
 
 def is_kind(text: str) -> bool:

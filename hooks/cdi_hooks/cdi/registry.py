@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cdi_hooks.cdi.decode import Fields
-from cdi_hooks.cdi.finding import Finding
+from cdi_hooks.cdi.finding import Finding, first_of_each
 from cdi_hooks.cdi.spec import Spec, load
 
 DEFAULT_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 SUFFIXES = (".json", ".yaml")
+_NEAR_MISSES = (".yml", ".YML", ".YAML", ".JSON", ".yaml.txt", ".json.txt")
 
 
 @dataclass(frozen=True)
@@ -55,19 +56,23 @@ class Registry:
             del self.devices[name]
 
     def refusals(self) -> list[Finding]:
-        """Why each file that engines refuse is refused: its first fault."""
-        invalid = [finding for finding in self.findings if finding.severity == "invalid"]
-        first = {finding.file: finding for finding in reversed(invalid)}
-        return list(reversed(first.values()))
+        """Why each file that engines refuse or overlook gives no device: its first fault."""
+        loaded = {spec.file for spec in self.specs}
+        unloaded = (finding for finding in self.findings if finding.file not in loaded)
+        failures_first = sorted(unloaded, key=lambda f: (f.file, f.severity != "invalid"))
+        return first_of_each(failures_first, lambda finding: finding.file)
 
     def _add_folder(self, folder: str) -> None:
         try:
-            files = files_in(folder)
+            files, misnamed = files_in(folder), files_in(folder, _NEAR_MISSES)
         except OSError as error:
             problem = f"cannot list it: {error.strerror}"
             remedy = "name a folder that you may read"
             self.findings.append(Finding(folder, None, "", "invalid", problem, remedy))
             return
+        for file in misnamed:
+            problem = "engines read only files that end in .yaml or .json"
+            self.findings.append(Finding(file, None, "", "warning", problem, "rename it"))
         defined_in: dict[str, str] = {}
         for file in files:
             spec, findings = load(file)

@@ -95,6 +95,8 @@ def _kind(spec: Fields) -> Iterator[Finding]:
     vendor, _, device_class = spec["kind"].partition("/")
     if not names.is_kind(spec["kind"]):
         yield spec.finding("kind", "invalid", f"'{spec['kind']}' is no kind", names.KIND_RULE)
+    elif names.has_short_part(spec["kind"]):
+        yield spec.finding("kind", "warning", names.SHORT_KIND, "lengthen it")
     elif len(vendor) > 253 or len(device_class) > 63:
         problem = "the specification allows a vendor 253 characters and a class 63"
         yield spec.finding("kind", "warning", problem, "shorten it")

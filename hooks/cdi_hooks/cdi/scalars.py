@@ -1,7 +1,7 @@
 """Unquoted YAML words as the engines' CDI library reads them, which is not as PyYAML does."""
 
+import ctypes
 import re
-import struct
 
 _TRUE, _FALSE = ("y", "yes", "true", "on"), ("n", "no", "false", "off")
 _WORDS: dict[str, bool | None] = {
@@ -47,4 +47,4 @@ def as_text(value: str | bool | int | float) -> str:
 
 
 def _single_precision(value: float) -> float:
-    return float(struct.unpack("f", struct.pack("f", value))[0])
+    return ctypes.c_float(value).value

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cdi_hooks.cdi import calls, nodes
 from cdi_hooks.cdi.decode import Fields
-from cdi_hooks.cdi.finding import Finding
+from cdi_hooks.cdi.finding import Finding, first_of_each
 from cdi_hooks.cdi.rules import is_bind
 from cdi_hooks.cdi.spec import Spec
 from cdi_hooks.errors import FormatError
@@ -20,8 +20,7 @@ def stale_parts(spec: Spec, driver: Version | None) -> list[Finding]:
     found = list(_driver_versions(spec, driver)) if driver else []
     for key, rule in (("mounts", _mount), ("deviceNodes", _device_node), ("hooks", _hook)):
         found += [finding for entry in spec.entries(key) for finding in rule(entry)]
-    first = {finding.problem: finding for finding in reversed(found)}
-    return list(reversed(first.values()))
+    return first_of_each(found, lambda finding: finding.problem)
 
 
 def _absence(owner: Fields, key: str, remedy: str) -> Finding | None:

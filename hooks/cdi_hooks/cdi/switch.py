@@ -1,6 +1,7 @@
 """Plan and carry out the adoption of one spec file, or its undoing."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from cdi_hooks.cdi import adopt, backup, calls, files, render
 from cdi_hooks.cdi.backup import Backup
 from cdi_hooks.cdi.calls import Entry
 from cdi_hooks.cdi.rules import all_edits
-from cdi_hooks.cdi.spec import Spec, parse_valid
+from cdi_hooks.cdi.spec import Spec, parse, parse_valid
 from cdi_hooks.cdi.splice import spliced
 
 
@@ -20,11 +21,15 @@ class Switch:
     backup: Backup | None  # what is to lie beside the file afterwards
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def is_change(self) -> bool:
+        return self.after != self.before
+
     def apply(self) -> None:
         """In an order that leaves a way back wherever it is cut short."""
         if self.backup:
             files.replace(backup.path_for(self.file), self.backup.encode(), like=self.file)
-        if self.after != self.before:
+        if self.is_change:
             files.replace(self.file, self.after, expected=self.before)
         if not self.backup:
             backup.discard(self.file)
@@ -37,7 +42,6 @@ def plan_adoption(file: str, launcher: str, *, fuse: bool) -> Switch:
         for call in calls.in_entry(entry):
             if not call.is_ours and (objection := calls.objection(call)):
                 notes.append(f"left with {entry['path']}: {objection.cause}")
-    notes = list(dict.fromkeys(notes))
     if after == spec.data:
         is_adopted = any(map(adopt.is_ours, spec.entries("hooks")))
         return Switch(file, spec.data, after, kept if is_adopted else None, notes)
@@ -51,9 +55,15 @@ def plan_adoption(file: str, launcher: str, *, fuse: bool) -> Switch:
 
 def plan_revert(file: str) -> Switch:
     data, kept = files.read_regular(file), backup.read(file)
-    if kept is None:
-        return Switch(file, data, data, None)
-    original, notes = _original(parse_valid(file, data), kept)
+    original, notes = _original(parse_valid(file, data), kept) if kept else (data, [])
+    reverted, _ = parse(file, original)
+    for entry in reverted.entries("hooks") if reverted else ():
+        if adopt.is_ours(entry):
+            notes.append(
+                f"it still needs {entry['path']}, for hooks that no backup gives to NVIDIA"
+            )
+        elif original != data and calls.in_entry(entry) and not os.path.exists(entry["path"]):
+            notes.append(f"{entry['path']} does not exist; install it, or adopt the spec again")
     return Switch(file, data, original, None, notes)
 
 

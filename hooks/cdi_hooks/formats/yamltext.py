@@ -36,10 +36,7 @@ def compose(data: bytes, *, merges_may_overlap: bool = True) -> Node:
         context = f" {error.context}" if error.context else ""
         if error.context_mark and error.context_mark.line + 1 != line:
             context += f" from line {error.context_mark.line + 1}"
-        rows = data.splitlines()[line - 1 : line]
-        hint = (
-            " (indent with spaces, not tabs)" if rows and rows[0].lstrip(b" ")[:1] == b"\t" else ""
-        )
+        hint = _hint(data.splitlines()[max(line - 2, 0) : line])
         raise FormatError(f"line {line}: {error.problem}{context}{hint}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
@@ -53,6 +50,18 @@ def line_of(node: Node | yaml.Event) -> int:
 def type_of(node: Node) -> str:
     """What YAML 1.1 takes the node for: map, seq, str, int, float, bool, null and so on."""
     return node.tag.removeprefix(_TAG_PREFIX)
+
+
+def _hint(lines: list[bytes]) -> str:
+    """A likely cause that the parser's words do not name. It often stops a line late."""
+    for line in reversed(lines):
+        if line.lstrip(b" ").startswith(b"\t") and not line.lstrip().startswith((b'"', b"//")):
+            return " (indent with spaces, not tabs)"
+        if "\N{NO-BREAK SPACE}".encode() in line:
+            return " (a no-break space stands here or just above)"
+        if line.lstrip().startswith((b"//", b"/*", b"```")):
+            return " (only # starts a comment)"
+    return ""
 
 
 def _error(place: Node | yaml.Event, problem: str) -> FormatError:

@@ -32,47 +32,53 @@ def run(arguments: Namespace) -> int:
     if not arguments.revert:
         plan = partial(plan_adoption, launcher=launcher(arguments), fuse=arguments.fuse)
 
-    changed = failed = 0
+    # Nothing is printed until all is done: a closed pipe would stop the work half way.
+    done: list[Switch] = []
+    errors: list[str] = []
+    removed: list[str] = []
     for folder in filter(os.path.isdir, spec_folders(arguments)):
         with files.locked(folder):
+            if writes:
+                backup.follow_renames(folder)
             for file in files_in(folder):
                 try:
                     switch = plan(file)
-                    _carry_out(switch, "reverted" if arguments.revert else "adopted", writes)
-                    changed += switch.after != switch.before
+                    if writes:
+                        switch.apply()
+                    done.append(switch)
                 except HookError as error:
-                    say(f"error: {error}")
-                    failed += 1
+                    errors.append(str(error))
                 except OSError as error:
-                    say(f"error: {error.filename or file}: {error.strerror}; mend or remove it")
-                    failed += 1
-            if writes and arguments.revert:
-                _discard_orphans(folder)
+                    errors.append(f"{error.filename or file}: {error.strerror}; mend or remove it")
+            for file in backup.orphans(folder) if writes and arguments.revert else ():
+                backup.discard(file)
+                removed.append(file)
 
-    if changed and not writes:
-        say(f"nothing was written; {'leave out --dry-run' if arguments.revert else 'add --write'}")
-    elif not changed and not failed:
+    for message in errors:
+        say(f"error: {message}")
+    for file in removed:
+        say(f"{file} was removed after it was adopted, and is not brought back")
+    _report(done, writes=writes, reverts=arguments.revert)
+    if not errors and not any(switch.is_change for switch in done):
         say("nothing to change")
-    return 1 if failed else 0
+    return 1 if errors else 0
 
 
-def _carry_out(switch: Switch, verb: str, writes: bool) -> None:
-    for note in switch.notes:
-        say(f"{switch.file}: {note}")
-    if writes:
-        switch.apply()
-        if switch.after != switch.before:
-            print(printable(f"{verb} {switch.file}"))
-        return
+def _report(switches: list[Switch], *, writes: bool, reverts: bool) -> None:
+    for switch in switches:
+        for note in dict.fromkeys(switch.notes):
+            say(f"{switch.file}: {note}")
+        if not writes:
+            _print_diff(switch)
+        elif switch.is_change:
+            print(printable(f"{'reverted' if reverts else 'adopted'} {switch.file}"))
+    if not writes and any(switch.is_change for switch in switches):
+        say(f"nothing was written; {'leave out --dry-run' if reverts else 'add --write'}")
+
+
+def _print_diff(switch: Switch) -> None:
     old, new = (
         data.decode(errors="replace").splitlines() for data in (switch.before, switch.after)
     )
     for line in difflib.unified_diff(old, new, switch.file, switch.file, lineterm=""):
         print("\t".join(map(printable, line.split("\t"))))
-
-
-def _discard_orphans(folder: str) -> None:
-    for path in files_in(folder, (backup.SUFFIX,)):
-        if not os.path.lexists(spec_file := path.removesuffix(backup.SUFFIX)):
-            say(f"{spec_file} was removed after it was adopted, and is not brought back")
-            os.unlink(path)

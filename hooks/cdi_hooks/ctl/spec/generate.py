@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from cdi_hooks.cdi import backup, files, generate, libraries
@@ -107,7 +108,7 @@ def _save(file: str, data: bytes) -> None:
     print(printable(f"wrote {file}" if is_new else f"{file} is up to date"))
 
 
-def _warn_of_rivals(file: str, folders: list[str] | tuple[str, ...]) -> None:
+def _warn_of_rivals(file: str, folders: Sequence[str]) -> None:
     registry = Registry([os.path.abspath(folder) for folder in folders])
     for name, rivals in registry.conflicts.items():
         if file in rivals:

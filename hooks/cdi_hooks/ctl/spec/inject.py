@@ -66,5 +66,5 @@ def _edit(config: Config, arguments: Namespace) -> None:
     if request.devices or request.driver_of:
         registry = Registry(spec_folders(arguments))
         for finding in registry.refusals():
-            say(f"warning: {finding}")
+            say(finding)
         inject.apply(config, inject.resolve(registry, request))
