@@ -17,7 +17,7 @@ def runtime_path(name):
 
 
 def _crun_of_debian_unstable():
-    """For podman's --userns modes, in which conda-forge's build starts no container at all."""
+    """For podman's --userns modes, in which conda-forge's build cannot give a device node."""
 
     def fill(folder):
         needs = ("libc6", "libcap2", "libseccomp2", "libsystemd0", "libjson-c5", "libblake3-0")
