@@ -48,3 +48,5 @@ $(VENV)/installed: pyproject.toml packaging/hatch_build.py $(wildcard csrc/*) | 
 
 clean:
 	rm -rf $(VENV) build dist
+
+include mk/resctrl.mk

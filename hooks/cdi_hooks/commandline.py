@@ -15,6 +15,7 @@ HOOKS = {
     "disable-device-node-modification": ("gpu.params", "keep libcuda from making device nodes"),
     "enable-cuda-compat": ("compat.hook", "pick the host's libcuda or the image's"),
     "noop": ("noop", "do nothing"),
+    "resctrl": ("resctrl.hook", "put the container in its cache and bandwidth group"),
     "update-application-profile": ("gpu.profile", "let EGL see only the container's GPUs"),
     "update-ldcache": ("ldcache.hook", "make folders of libraries loadable"),
 }
