@@ -16,32 +16,12 @@ from cdi_hooks.resctrl import changes, classify
 from cdi_hooks.resctrl.compiled import load_compiled
 from cdi_hooks.resctrl.groups import Groups
 from cdi_hooks.resctrl.policy import DEFAULT_PATH, SYSTEM, Policy
-from cdi_hooks.resctrl.process import USE_CREATE_RUNTIME, Process, cgroup_name, find_process
+from cdi_hooks.resctrl.process import USE_CREATE_RUNTIME, Place, Process, cgroup_name, find_process
 from cdi_hooks.resctrl.store import Record, Store, container_key
-
-_MAX_ROUNDS = 10
 
 
 class _UnknownClass(BadInput):
     pass
-
-
-class Place(changes.Change):
-    def __init__(self, mount: Mount, group: str, process: Process) -> None:
-        action = f"move process {process.pid} to {group}"
-        super().__init__(action, "all that it starts inherits the group", mount)
-        self.mount, self.group, self.process = mount, group, process
-
-    def _carry_out(self) -> None:
-        # A thread that is not yet moved may start another, so look again until none is new.
-        moved: set[int] = set()
-        for _ in range(_MAX_ROUNDS):
-            new = [tid for tid in self.process.tids() if tid not in moved]
-            if not new:
-                break
-            moved.update(self.mount.add_tasks(self.group, new))
-        if not moved:
-            raise HookError(f"process {self.process.pid} has ended", "start the container again")
 
 
 class Unlock(Step):
@@ -181,10 +161,10 @@ class Resctrl(Hook):
     ) -> None:
         """Without a record, reconcile would place a pod's container by its QoS."""
         try:
-            mount = self._open_mount()
-            if container.state and os.access(f"{mount.path}/tasks", os.W_OK):
-                if process := find_process(container.state):
-                    steps.append(self._record(container.state, process, cgroups_path, "", source))
+            state = container.state
+            is_writable = os.access(f"{self._open_mount().path}/tasks", os.W_OK)
+            if state and is_writable and (process := find_process(state)):
+                steps.append(self._record(state, process, cgroups_path, "", source))
         except HookError as error:
             steps.append(Note(f"the container is not recorded: {error.cause}"))
 

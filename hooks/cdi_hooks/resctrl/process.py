@@ -1,4 +1,4 @@
-"""Find the container's first process, at whichever stage the hook runs.
+"""Find and move the container's first process, at whichever stage the hook runs.
 
 resctrl takes a task id in the writer's PID namespace, and a wrong id seldom fails: 0 moves the
 hook itself, and 1 may be the host's init. At createContainer the hook is in the container's
@@ -12,8 +12,11 @@ import os
 from cdi_hooks.errors import HookError
 from cdi_hooks.formats.oci import State
 from cdi_hooks.linux import resctrl_procfs as procfs
+from cdi_hooks.linux.resctrl import Mount
+from cdi_hooks.resctrl.changes import Change
 
 USE_CREATE_RUNTIME = "run this hook at createRuntime"
+_MAX_ROUNDS = 10
 
 
 class Process:
@@ -27,6 +30,24 @@ class Process:
         if not self._depth:
             return threads
         return [ids[self._depth] for ids in map(procfs.numbers, threads) if len(ids) > self._depth]
+
+
+class Place(Change):
+    def __init__(self, mount: Mount, group: str, process: Process) -> None:
+        action = f"move process {process.pid} to {group}"
+        super().__init__(action, "all that it starts inherits the group", mount)
+        self.mount, self.group, self.process = mount, group, process
+
+    def _carry_out(self) -> None:
+        # A thread that is not yet moved may start another, so look again until none is new.
+        moved: set[int] = set()
+        for _ in range(_MAX_ROUNDS):
+            new = [tid for tid in self.process.tids() if tid not in moved]
+            if not new:
+                break
+            moved.update(self.mount.add_tasks(self.group, new))
+        if not moved:
+            raise HookError(f"process {self.process.pid} has ended", "start the container again")
 
 
 def _first_in_our_mount_namespace() -> int:

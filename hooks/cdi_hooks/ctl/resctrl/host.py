@@ -36,15 +36,15 @@ def seconds(text: str) -> float:
 def add_places(parser: ArgumentParser, *more: str) -> None:
     for name in (*more, "mount", "state-dir"):
         metavar, summary = _PLACES[name]
-        parser.add_argument(f"--{name}", metavar=metavar, help=summary, type=_path, default="")
+        parser.add_argument(f"--{name}", metavar=metavar, help=summary, type=_path)
 
 
 @contextmanager
 def open_groups(arguments: Namespace, *, lock: bool) -> Iterator[Groups]:
-    mount = Mount(arguments.mount)
+    mount = Mount(arguments.mount or "")
     fd = mount.lock() if lock else None
     try:
-        yield Groups(mount, store.Store(arguments.state_dir))
+        yield Groups(mount, store.Store(arguments.state_dir or ""))
     finally:
         if fd is not None:
             os.close(fd)
