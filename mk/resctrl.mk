@@ -1,0 +1,7 @@
+.PHONY: test-vm bench-reconcile
+
+test-vm: system-packages $(VENV)/installed
+	$(AS_ROOT) tests/vm/run-checks $(BIN)/python $(ARGS)
+
+bench-reconcile: system-packages $(VENV)/installed
+	$(AS_ROOT) $(BIN)/python -m bench.reconcile

@@ -1,0 +1,61 @@
+"""Plain files that stand in for the resctrl mount, on machines that lack the hardware.
+
+Nothing here checks a value or moves a task. tests/vm does both against the kernel.
+"""
+
+import json
+
+from cdi_hooks.resctrl.store import Claim, Store
+from tests.support.trees import CDI_HOOK, CDI_HOOKCTL, Tree, run
+
+EVERYTHING = "    MB:0=100;2=100\n    L3:0=7ff;2=7ff\n"
+POLICY = "classes:\n  LS: {l3: 0-100%, mb: 100%}\n  BE: {l3: 10-50%, mb: 85%}\n"
+_INFO = {
+    "L3/cbm_mask": "7ff",
+    "L3/min_cbm_bits": 1,
+    "L3/num_closids": 16,
+    "MB/min_bandwidth": 10,
+    "MB/bandwidth_gran": 10,
+    "MB/delay_linear": 1,
+    "MB/num_closids": 8,
+}
+
+
+class StandIn:
+    def __init__(self, folder):
+        self.folder, self.mount = folder, Tree(folder / "resctrl")
+        self.cgroups, self.state = Tree(folder / "cgroup"), folder / "state"
+        self.policy = folder / "policy.yaml"
+        self.policy.write_text(POLICY)
+        self.cgroups.write("cgroup.controllers", "")
+        for name, value in _INFO.items():
+            self.mount.write(f"info/{name}", f"{value}\n")
+        self.add_group("", ours=False)
+        self.places = [
+            "--policy",
+            self.policy,
+            "--mount",
+            self.mount.path,
+            "--state-dir",
+            self.state,
+        ]
+
+    def add_group(self, name, schemata=EVERYTHING, *, ours=True):
+        self.mount.write(f"{name}/schemata", schemata)
+        self.mount.write(f"{name}/tasks", "")
+        if ours:
+            status = (self.mount / name).stat()
+            Store(str(self.state)).save_claim(status.st_dev, name, Claim(status.st_ino))
+
+    def tasks(self, group):
+        return list(map(int, (self.mount / group / "tasks").read_text().split()))
+
+    def ctl(self, command, *args, status=0):
+        cgroups = [] if command == "apply" else ["--cgroups", self.cgroups.path]
+        return run(CDI_HOOKCTL, "resctrl", command, *self.places, *cgroups, *args, status=status)
+
+    def hook(self, pid, *args, config=None, status=0, **state):
+        (self.folder / "config.json").write_text(json.dumps(config or {}))
+        state = {"id": "c1", "status": "creating", "pid": pid, "bundle": str(self.folder), **state}
+        command = (CDI_HOOK, "resctrl", "--log=none", *self.places, *args)
+        return run(*command, input=json.dumps(state), status=status)
