@@ -1,0 +1,118 @@
+"""The CPU time of an idle reconcile pass, and the hook's cost when its group is ready.
+
+The processes, threads, cgroups and records are real. Plain files stand in for the resctrl mount,
+so the kernel's cost of listing a group's tasks is not counted. Needs root.
+"""
+
+import contextlib
+import io
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from cdi_hooks.ctl.main import build_parser
+from cdi_hooks.ctl.resctrl.reconcile import Reconciler
+from cdi_hooks.linux.cgroups import Hierarchy
+from tests.resctrl.stand_in import StandIn
+from tests.support.compiled import compile_c
+from tests.support.trees import CDI_HOOK
+
+SIZES = (125, 250, 500)
+THREADS = 20
+PASSES = 21
+STARTS = 101
+SLEEPER = f"""
+#include <pthread.h>
+#include <unistd.h>
+static void *rest(void *unused) {{ pause(); return unused; }}
+int main(void) {{
+    pthread_t thread;
+    char byte;
+    for (int i = 1; i < {THREADS}; i++)
+        if (pthread_create(&thread, 0, rest, 0)) return 1;
+    return write(1, "", 1) + read(0, &byte, 1);
+}}
+"""
+
+
+class Node:
+    def __init__(self, stack: contextlib.ExitStack) -> None:
+        self.stack = stack
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        # Like /run and the real mount, this is in memory.
+        in_memory = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+        self.machine = StandIn(Path(in_memory))
+        self.machine.add_group("LS")
+        self.machine.add_group("BE")
+        (self.machine.folder / "config.json").write_text("{}")
+        self.sleeper = folder / "sleeper"
+        self.sleeper.write_bytes(compile_c(SLEEPER, "gcc", "-static", "-pthread"))
+        self.sleeper.chmod(0o755)
+        self.hook = [CDI_HOOK, "resctrl", *self.machine.places, "--class=BE", "--strict"]
+        self.hook += ["--log", self.machine.folder / "log"]
+        # The sleepers end when this pipe does, however the benchmark ends.
+        self.lifeline, _ = os.pipe()
+        self.top = self.make_cgroup(Path(Hierarchy().path, f"cdi-hooks-bench-{os.getpid()}"))
+        self.count = 0
+
+    def make_cgroup(self, path: Path) -> Path:
+        path.mkdir()
+        self.stack.callback(path.rmdir)
+        return path
+
+    def add_container(self) -> bytes:
+        self.count += 1
+        cgroup = self.make_cgroup(self.top / f"c{self.count}")
+        process = subprocess.Popen([self.sleeper], stdin=self.lifeline, stdout=subprocess.PIPE)
+        self.stack.callback(process.wait)
+        self.stack.callback(process.kill)
+        assert process.stdout
+        with process.stdout:
+            assert process.stdout.read(1), "cannot start that many threads"
+        (cgroup / "cgroup.procs").write_text(str(process.pid))
+        fields = {"id": cgroup.name, "pid": process.pid, "bundle": str(self.machine.folder)}
+        state = json.dumps(fields).encode()
+        subprocess.run(self.hook, input=state, check=True)
+        return state
+
+    def idle_pass(self) -> float:
+        words = ["resctrl", "reconcile", *map(str, self.machine.places)]
+        reconciler = Reconciler(build_parser().parse_args(words))
+        times = []
+        with contextlib.redirect_stdout(io.StringIO()) as said:
+            for _ in range(PASSES):
+                before = time.process_time()
+                assert reconciler.make_pass()
+                times.append(time.process_time() - before)
+        assert not said.getvalue(), "the passes were not idle"
+        assert len(set(self.machine.tasks("BE"))) == self.count * THREADS
+        return statistics.median(times) * 1000
+
+
+def wall_time(command: list[object], state: bytes) -> float:
+    before = time.perf_counter()
+    subprocess.run(list(map(str, command)), input=state, check=True)
+    return (time.perf_counter() - before) * 1000
+
+
+def main() -> None:
+    with contextlib.ExitStack() as stack:
+        node = Node(stack)
+        state, bare = node.add_container(), [sys.executable, "-I", "-S", "-c", ""]
+        pairs = [(wall_time(node.hook, state), wall_time(bare, state)) for _ in range(STARTS)]
+        hook, python = map(statistics.median, zip(*pairs, strict=True))
+        print(f"hook {hook:.1f} ms, python -I -S {python:.1f} ms: {hook / python:.2f}x")
+        print("containers  threads  ms of CPU a pass")
+        for size in SIZES:
+            while node.count < size:
+                node.add_container()
+            print(f"{size:10}  {size * THREADS:7}  {node.idle_pass():16.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
