@@ -13,6 +13,12 @@ from tests.support.downloads import tool
 from tests.support.trees import CDI_HOOK, PROJECT, run
 
 
+def library_that_creates(canary):
+    source = f"""#include <fcntl.h>
+        __attribute__((constructor)) static void mark(void) {{ creat("{canary}", 0600); }}"""
+    return compiled.compile_c(source, "gcc", "-shared", "-fPIC")
+
+
 def test_is_static():
     with open(CDI_HOOK, "rb") as file:
         assert not list(ELFFile(file).iter_segments("PT_INTERP"))
@@ -21,9 +27,7 @@ def test_is_static():
 def test_the_images_environment_and_modules_load_nothing(image, host):
     """runc 1.1 gives a hook with no `env` the container's, and starts it in the image's tree."""
     canary = host / "canary"
-    source = f"""#include <fcntl.h>
-        __attribute__((constructor)) static void mark(void) {{ creat("{canary}", 0600); }}"""
-    image.write("/planted.so", compiled.compile_c(source, "gcc", "-shared", "-fPIC"))
+    image.write("/planted.so", library_that_creates(canary))
     for module in ("struct", "os", "sitecustomize", "cdi_hooks/__init__"):
         image.write(f"/{module}.py", f"open({str(canary)!r}, 'w')")
     image.env += ["LD_PRELOAD=./planted.so", "PYTHONPATH=.", "PYTHONHOME=/opt/conda"]
@@ -33,10 +37,8 @@ def test_the_images_environment_and_modules_load_nothing(image, host):
 
 
 def test_a_hostile_environment_by_hand_loads_nothing(tree, host):
-    source = f"""#include <fcntl.h>
-        __attribute__((constructor)) static void mark(void) {{ creat("{host / "canary"}", 0600); }}"""
     for name in ("libc.so.6", "libm.so.6", "planted.so"):
-        tree.write(name, compiled.compile_c(source, "gcc", "-shared", "-fPIC"))
+        tree.write(name, library_that_creates(host / "canary"))
     for module in ("struct.py", "encodings/__init__.py", "_cffi_backend.py", "start.py"):
         tree.write(module, f"open({str(host / 'canary')!r}, 'w')")
     names = ("LD_LIBRARY_PATH", "GCONV_PATH", "PATH", "HOME", "PYTHONPATH", "PYTHONUSERBASE")

@@ -1,4 +1,4 @@
-"""The C under UBSan, and under ASan where it can be: ASan cannot be static or live in the sandbox."""
+"""The C under UBSan, and under ASan, which can neither be static nor live in the sandbox."""
 
 import pytest
 

@@ -6,7 +6,7 @@ import errno
 import os
 
 from cdi_hooks.errors import HookError
-from cdi_hooks.linux.resctrl_procfs import GONE, read_file
+from cdi_hooks.linux.procfs import GONE, read_file
 
 DEFAULT_PATH = "/sys/fs/cgroup"
 _V1_CONTROLLERS = ("pids", "cpu", "memory")

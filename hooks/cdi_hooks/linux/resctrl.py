@@ -13,7 +13,7 @@ from cdi_hooks.errors import FormatError, HookError
 from cdi_hooks.formats import schemata
 from cdi_hooks.formats.schemata import Schemata
 from cdi_hooks.linux import syscalls
-from cdi_hooks.linux.resctrl_procfs import read_file
+from cdi_hooks.linux.procfs import read_file
 
 DEFAULT_PATH = "/sys/fs/resctrl"
 KERNEL_FOLDERS = ("info", "mon_data", "mon_groups")

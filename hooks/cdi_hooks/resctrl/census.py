@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cdi_hooks.errors import HookError
-from cdi_hooks.linux import resctrl_procfs as procfs
+from cdi_hooks.linux import procfs
 from cdi_hooks.linux.cgroups import Hierarchy
 from cdi_hooks.resctrl import classify
 from cdi_hooks.resctrl.policy import Policy

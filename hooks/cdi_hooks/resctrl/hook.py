@@ -9,7 +9,7 @@ from cdi_hooks.errors import BadInput, HookError
 from cdi_hooks.flags import Flag, Options
 from cdi_hooks.formats.oci import State
 from cdi_hooks.hook import Hook
-from cdi_hooks.linux import resctrl_procfs as procfs
+from cdi_hooks.linux import procfs
 from cdi_hooks.linux.resctrl import Mount
 from cdi_hooks.plan import Caution, Decision, Note, Step
 from cdi_hooks.resctrl import changes, classify

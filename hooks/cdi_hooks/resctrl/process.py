@@ -11,7 +11,7 @@ import os
 
 from cdi_hooks.errors import HookError
 from cdi_hooks.formats.oci import State
-from cdi_hooks.linux import resctrl_procfs as procfs
+from cdi_hooks.linux import procfs
 from cdi_hooks.linux.resctrl import Mount
 from cdi_hooks.resctrl.changes import Change
 

@@ -10,7 +10,7 @@ from _json import encode_basestring_ascii
 
 from cdi_hooks.errors import FormatError, HookError
 from cdi_hooks.formats.jsontext import parse_object
-from cdi_hooks.linux.resctrl_procfs import read_file
+from cdi_hooks.linux.procfs import read_file
 
 DEFAULT_PATH = "/run/cdi-hooks/resctrl"
 VERSION = 1

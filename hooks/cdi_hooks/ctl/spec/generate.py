@@ -13,6 +13,7 @@ from cdi_hooks.ctl.spec.common import add_hook_flags, add_spec_dir, launcher, sa
 from cdi_hooks.errors import BadInput
 from cdi_hooks.ldcache.hook import checked_folder
 from cdi_hooks.report import printable
+from cdi_hooks.resctrl.policy import load_policy
 
 _VENDOR_FLAGS = (
     ("--library", "PATH", "a shared library, or a folder of them"),
@@ -32,7 +33,7 @@ def register(commands: Commands) -> None:
         )
     purpose = "where the container gets the libraries (default: where the host has them)"
     parser.add_argument("--container-folder", metavar="DIR", help=purpose)
-    purpose = f"offer these resctrl classes instead, as {generate.RESCTRL_KIND}=CLASS"
+    purpose = f"offer these resctrl classes, or all the policy's, as {generate.RESCTRL_KIND}=CLASS"
     parser.add_argument("--resctrl", metavar="CLASS", action="extend", nargs="*", help=purpose)
     parser.add_argument("--policy", metavar="FILE", help="the resctrl policy that the hooks read")
     add_hook_flags(parser)
@@ -92,9 +93,7 @@ def _vendor_spec(arguments: Namespace) -> dict[str, Any]:
 def _resctrl_spec(arguments: Namespace) -> dict[str, Any]:
     if arguments.library or arguments.device or arguments.device_node or arguments.env:
         raise BadInput("a resctrl spec holds only classes", "generate the two specs one by one")
-    classes = arguments.resctrl
-    if not classes:
-        raise BadInput("--resctrl names no class", "write it like --resctrl BE LS")
+    classes = arguments.resctrl or list(load_policy(arguments.policy).classes)
     kind = arguments.kind or generate.RESCTRL_KIND
     return generate.resctrl_spec(kind, classes, arguments.policy, launcher(arguments))
 
