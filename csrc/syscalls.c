@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <linux/mount.h>
 #include <linux/openat2.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -89,4 +91,17 @@ int attach_mount(int detached, int folder, const char *name)
 int detach_mount(const char *path)
 {
 	return (int)syscall(SYS_umount2, path, LAZY_UNMOUNT);
+}
+
+size_t read_links(int folder, const char *names, size_t count, char *targets)
+{
+	size_t used = 0;
+
+	for (; count > 0; count--, names += strlen(names) + 1) {
+		ssize_t length = readlinkat(folder, names, targets + used, NAME_MAX + 1);
+
+		used += length < 0 || length > NAME_MAX ? 0 : (size_t)length;
+		targets[used++] = '\0';
+	}
+	return used;
 }

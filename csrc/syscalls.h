@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* A function that returns int gives -1 with errno on failure. Descriptors close on exec. */
 
@@ -26,3 +27,10 @@ int clone_mount(int fd);
 /* An empty `name` means `folder` itself, which may then be a file. */
 int attach_mount(int detached, int folder, const char *name);
 int detach_mount(const char *path);
+
+/*
+ * Reads `count` links of one folder. Names and targets are each ended by a NUL, and a link that
+ * cannot be read, or is longer than a name, gives "". `targets` needs 256 bytes for each link.
+ * Returns the bytes used.
+ */
+size_t read_links(int folder, const char *names, size_t count, char *targets);

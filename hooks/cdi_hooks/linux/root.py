@@ -82,7 +82,15 @@ class Folder(Descriptor):
 
     def neighbours(self, names: list[str]) -> list[str | None]:
         """For each, the regular file of this folder that it is, or leads to by links within it."""
-        return [self._neighbour(name) for name in names]
+        entries = self.entries
+        links = [name for name in names if name in entries and entries[name].is_symlink()]
+        targets = dict(zip(links, syscalls.read_links(self.fd, links), strict=True))
+        return [
+            name
+            if name in entries and entries[name].is_file(follow_symlinks=False)
+            else self._neighbour(name)
+            for name in map(targets.get, names, names)
+        ]
 
     def _neighbour(self, name: str) -> str | None:
         links = 0

@@ -1,5 +1,6 @@
 """csrc/syscalls.h, in the manner of the os module."""
 
+import _thread
 import errno
 import os
 import time
@@ -8,6 +9,7 @@ from cdi_hooks.errors import HookError
 from cdi_hooks.linux._syscalls import ffi, lib
 
 NO_MOUNTS, NO_LINKS = 0x01, 0x04  # RESOLVE_NO_XDEV and RESOLVE_NO_SYMLINKS
+_LINKS_WORTH_A_THREAD = 400
 
 
 def _checked(result: int, subject: str | None = None) -> int:
@@ -66,3 +68,31 @@ def attach_mount(detached: int, place: int) -> None:
 
 def detach_mount(path: str) -> None:
     _checked(lib.detach_mount(os.fsencode(path)))
+
+
+def _read_links(folder: int, names: list[str]) -> list[str]:
+    targets = ffi.new("char[]", 256 * len(names))
+    used = lib.read_links(folder, os.fsencode("\0".join(names)), len(names), targets)
+    return os.fsdecode(ffi.unpack(targets, used)).split("\0")[:-1]
+
+
+def read_links(folder: int, names: list[str]) -> list[str]:
+    """Each link's target, or "". On a fresh overlay this is most of a large image's cost."""
+    if len(names) < _LINKS_WORTH_A_THREAD:
+        return _read_links(folder, names)
+    half, busy, second = len(names) // 2, _thread.allocate_lock(), list[str]()
+
+    def read_second_half() -> None:
+        try:
+            second.extend(_read_links(folder, names[half:]))
+        finally:
+            busy.release()
+
+    busy.acquire()
+    try:
+        _thread.start_new_thread(read_second_half, ())
+    except RuntimeError:  # The container's limit on tasks applies to its hooks.
+        read_second_half()
+    first = _read_links(folder, names[:half])
+    with busy:
+        return first + second
