@@ -1,5 +1,7 @@
 """Hatchling build hook: compile csrc/ and put the results in the wheel."""
 
+import __future__
+
 import marshal
 import runpy
 import shutil
@@ -17,15 +19,22 @@ IN_PACKAGE = {"_syscalls.abi3.so": "cdi_hooks/linux", "cdi-cuda-probe": "cdi_hoo
 
 def write_bundle(package: Path, out: Path) -> Path:
     """The file that cdi_hooks/bundle.py reads: all but what only cdi-hookctl uses."""
-    modules = {}
+    modules, codes = {}, b""
     for source in sorted(package.rglob("*.py")):
         relative = source.relative_to(package)
         if relative.parts[0] not in ("ctl", "cdi"):
             name = ".".join([package.name, *relative.with_suffix("").parts])
-            code = compile(source.read_bytes(), f"{package.name}/{relative}", "exec", optimize=2)
-            modules[name.removesuffix(".__init__")] = (str(relative), marshal.dumps(code))
+            # As a flag it has the same effect, without importing __future__ at each start.
+            text = source.read_text().replace("from __future__ import annotations", "", 1)
+            flags = __future__.annotations.compiler_flag
+            code = marshal.dumps(
+                compile(text, f"{package.name}/{relative}", "exec", flags, True, 2)
+            )
+            modules[name.removesuffix(".__init__")] = (str(relative), len(codes), len(code))
+            codes += code
+    index = marshal.dumps(modules)
     bundle = out / runpy.run_path(str(package / "bundle.py"))["FILE_NAME"]
-    bundle.write_bytes(marshal.dumps(modules))
+    bundle.write_bytes(len(index).to_bytes(4, "little") + index + codes)
     return bundle
 
 

@@ -17,9 +17,12 @@ _INSTALL_SECONDS = 60
 class _Bundle:
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        with open(f"{folder}/{FILE_NAME}", "rb", buffering=0) as file:
-            self._installed = posix.fstat(file.fileno()).st_mtime
-            self._modules: dict[str, tuple[str, bytes]] = marshal.loads(file.read())
+        self._fd = posix.open(f"{folder}/{FILE_NAME}", posix.O_RDONLY)
+        self._installed = posix.fstat(self._fd).st_mtime
+        length = int.from_bytes(posix.read(self._fd, 4), "little")
+        # By module: its source, and the offset and length of its code after this index.
+        self._modules: dict[str, tuple[str, int, int]] = marshal.loads(posix.read(self._fd, length))
+        self._start = 4 + length
 
     def find_spec(self, name: str, _path: object, _target: object = None, /) -> ModuleSpec | None:
         if name not in self._modules:
@@ -38,7 +41,8 @@ class _Bundle:
     def exec_module(self, module: object) -> None:
         namespace = vars(module)
         namespace["__file__"] = namespace["__spec__"].origin
-        exec(marshal.loads(self._modules[namespace["__name__"]][1]), namespace)
+        _, offset, length = self._modules[namespace["__name__"]]
+        exec(marshal.loads(posix.pread(self._fd, length, self._start + offset)), namespace)
 
 
 def install() -> None:

@@ -173,8 +173,12 @@ def in_order(ordered: list[Entry], more: list[Entry], signed_chars: bool = True)
     Entries of one name and ABI keep the order given, which is their precedence.
     """
 
+    keys: dict[Entry, tuple[bytes, int]] = {}
+
     def key(entry: Entry) -> tuple[bytes, int]:
-        return sort_key(entry.name, signed_chars), entry.flags & ABI_MASK
+        if entry not in keys:
+            keys[entry] = sort_key(entry.name, signed_chars), entry.flags & ABI_MASK
+        return keys[entry]
 
     def position(entries: list[Entry], entry: Entry) -> int:
         low, high, wanted = 0, len(entries), key(entry)
