@@ -14,7 +14,7 @@ test-gpu: system-packages $(VENV)/installed
 
 # Measures an installed wheel, since an editable install lacks the bundle of byte code.
 bench: system-packages $(VENV)/installed
-	$(PYTHON) -m venv build/bench
+	$(PYTHON) -m venv --clear build/bench
 	build/bench/bin/pip install --quiet --disable-pip-version-check .
 	$(AS_ROOT) $(BIN)/python -m bench.start --hook build/bench/bin/cdi-hook $(if $(PEER),--peer $(PEER)) $(ARGS)
 
@@ -42,7 +42,7 @@ system-packages:
 	@packaging/install-dev-packages
 
 $(VENV)/installed: pyproject.toml packaging/hatch_build.py $(wildcard csrc/*) | system-packages
-	$(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	WERROR=1 $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
 

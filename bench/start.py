@@ -4,6 +4,7 @@ The cold runs drop the whole machine's page cache.
 """
 
 import argparse
+import contextlib
 import os
 import random
 import shutil
@@ -31,7 +32,7 @@ AT_ONCE = 50
 
 class Bench:
     def __init__(self, scratch, hook, peer):
-        self.scratch, self.count = scratch, 0
+        self.scratch, self.count, self.images = scratch, 0, []
         self.reference = "nvidia-cdi-hook" if peer else "ldconfig -r"
         self.variants = {
             BARE: [],
@@ -46,7 +47,13 @@ class Bench:
     def container(self, extra, variant):
         self.count += 1
         bundle = self.scratch / str(self.count)
-        return scene.fresh_container(bundle, scene.base_image(extra), self.variants[variant])
+        hooks = self.variants[variant]
+        self.images.append(scene.fresh_container(bundle, scene.base_image(extra), hooks))
+        return self.images[-1]
+
+    def close(self):
+        for image in self.images:
+            image.close()
 
     def check_and_remove(self, image, extra, variant):
         """A second start, with no hooks, shows what the first left."""
@@ -56,6 +63,7 @@ class Bench:
         expected = (0, False) if variant == BARE else (12090 if picks_compat else 12020, True)
         if (cuda.cuda, bool(part.path)) != expected:
             raise SystemExit(f"{variant} gave a wrong result: {cuda}, {part}")
+        self.images.remove(image)
         image.close()
         shutil.rmtree(image.bundle)
 
@@ -122,8 +130,9 @@ def main():
     arguments = parser.parse_args()
     peer = arguments.peer and os.path.abspath(arguments.peer)
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         bench = Bench(Path(scratch), os.path.abspath(arguments.hook), peer)
+        stack.callback(bench.close)
         added = {
             name: bench.added_milliseconds(extra, arguments.rounds, cold=cold)
             for name, (extra, cold) in CASES.items()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cdi_hooks
 from tests.support.downloads import CACHE, Unavailable, tool
-from tests.support.trees import Tree, run
+from tests.support.trees import BIN, Tree, run
 
 USER, USER_ID = "cdi-hooks-test", 61234
 WORK = Path("/var/lib/work")
@@ -39,7 +39,7 @@ class Node:
         self._cover_system_folders()
         self._add_user()
         sources = Path(cdi_hooks.__file__).parent.parent
-        self._reveal(CACHE, sources, Path(sys.prefix), Path(sys.base_prefix))
+        self._reveal(CACHE, sources, BIN.parent, Path(sys.prefix), Path(sys.base_prefix))
 
     def close(self):
         self._holder.communicate()

@@ -12,7 +12,8 @@ from tests.support.trees import PROJECT, run
 STANDARD = {"__future__", "_cffi_backend", "_json", "_struct", "_thread", "errno", "struct", "time"}
 
 FRAME = """commandline container errors flags hook log plan report run formats formats.jsontext
-    formats.oci linux linux._syscalls linux.editor linux.namespace linux.root linux.syscalls"""
+    formats.oci linux linux._syscalls linux._syscalls.lib linux.editor linux.namespace linux.root
+    linux.syscalls"""
 LDCACHE = """formats.elf formats.ldcache formats.ldconf ldcache ldcache.conf ldcache.dropin
     ldcache.glibc ldcache.hook ldcache.layout ldcache.loaders ldcache.merge ldcache.request
     ldcache.scan ldcache.survey"""

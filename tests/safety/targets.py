@@ -4,7 +4,7 @@ import contextlib
 
 from cdi_hooks.commandline import CommandLine, hook_class
 from cdi_hooks.errors import FormatError, HookError
-from cdi_hooks.formats import constraints, elf, ldcache, ldconf, nvidia, oci
+from cdi_hooks.formats import constraints, elf, ldcache, ldconf, nvidia, oci, schemata
 from tests.support import compiled
 
 refusal = contextlib.suppress(FormatError, HookError)
@@ -60,6 +60,14 @@ def check_constraints(data):
     assert written(constraints.parse(once)) == once
 
 
+def check_schemata(data):
+    try:
+        values = schemata.parse(text_of(data))
+    except FormatError:
+        return
+    assert schemata.parse(schemata.render(values)) == values
+
+
 def check_oci(data):
     with refusal:
         assert "\0" not in oci.State(data).bundle
@@ -102,6 +110,7 @@ TARGETS = {
     "conf": (check_conf, lambda: [b"include a/*.conf\tb\n/lib=libc6 # x\r\nhwcap 1 x\n/a:/b\n"]),
     "note": (check_note, lambda: [compiled.compat_note("12.9", [535]).encode()]),
     "constraints": (check_constraints, lambda: [b"cuda>=12.8 brand=tesla,driver>=535,arch!=7.5"]),
+    "schemata": (check_schemata, lambda: [b"    MB:0=  50;2=2048\nL3DATA:0=00f;2=0xFF;\n"]),
     "oci": (check_oci, lambda: [_CONFIG]),
     "flags": (check_flags, lambda: [_FLAGS.replace(b" ", b"\0")]),
 }

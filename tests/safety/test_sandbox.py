@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from tests.compat.hosts import cuda
+from tests.engines.node import USER_ID, WORK, Node
 from tests.support.compiled import compat_note, stand_in_libcuda
 from tests.support.containers import COMPAT
-from tests.support.trees import CDI_HOOK, run
+from tests.support.trees import CDI_HOOK, Tree, run
 
 NOTE = compat_note("12.9", [535])
 HEADERS = ("sys/socket.h", "sys/stat.h", "sys/mman.h", "sys/mount.h", "sched.h")
@@ -33,14 +34,21 @@ PLACES = {
 }
 
 
-def plan(tree, on_load, place=(), **options):
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    node = Node(tmp_path_factory.mktemp("node"))
+    yield node
+    node.close()
+
+
+def plan(tree, on_load, place=(), path=None, **options):
     library = stand_in_libcuda(12090, "-w", note=NOTE, on_load=on_load, headers=HEADERS)
     tree.write(f"{COMPAT}/libcuda.so.575.57.08", library)
-    hook = ("enable-cuda-compat", "--root", tree.path, "--host-driver-version=535.1", "--dry-run")
-    return run(*place, CDI_HOOK, *hook, **options).stdout
+    flags = ("--root", path or tree.path, "--host-driver-version=535.1", "--dry-run")
+    return run(*place, CDI_HOOK, "enable-cuda-compat", *flags, **options).stdout
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("place", [*PLACES, "rootless"])
 @pytest.mark.parametrize(
     "succeeds",
     [
@@ -58,13 +66,17 @@ def plan(tree, on_load, place=(), **options):
         "({ struct stat s; int n = 0; for (int i = 0; i < 999; i++) n += !fstat(i, &s); n != 1; })",
     ],
 )
-def test_contained(tree, host, place, succeeds):
-    # The canary's path is compiled in, so only cases that use it are compiled each time.
-    canary = host.write("canary", "secret")
-    attempt = f"if ({succeeds.replace('CANARY_PATH', str(canary))}) level = 66060;"
+def test_contained(request, node, place, succeeds):
+    """On a node, so that a plain user can reach the installation and owns the files."""
+    name = f"case{abs(hash(request.node.name))}"
+    tree, canary = Tree(node.files / name), node.files.write("canary", "secret")
+    attempt = f"if ({succeeds.replace('CANARY_PATH', f'{WORK}/canary')}) level = 66060;"
+    user = USER_ID if place == "rootless" else 0
+    wrapper = ["sh", "-c", f'chown -R {user} {WORK / name} && exec "$@"', "-"]
+    enter = node.command(*wrapper, "setpriv", f"--reuid={user}", env={"CANARY": f"{WORK}/canary"})
     with open(canary) as inherited:
-        env = {**os.environ, "CANARY": str(canary)}
-        said = plan(tree, attempt, PLACES[place], pass_fds=[inherited.fileno()], env=env)
+        prefix = [*enter, *PLACES.get(place, [])]
+        said = plan(tree, attempt, prefix, WORK / name, pass_fds=[inherited.fileno()])
     assert "compat loads? yes: it offers CUDA 12.9" in said
 
 

@@ -104,6 +104,12 @@ def test_resctrl_classes(specs, host):
     }
 
 
+def test_resctrl_classes_of_the_policy(specs, host):
+    policy = host.write("policy.yaml", "classes: {gold: {l3: 100%}, BE: {l3: 30%}}")
+    values = generated(specs, "--resctrl", "--policy", policy)
+    assert [device["name"] for device in values["devices"]] == ["gold", "BE"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.trees import CDI_HOOKCTL, run
 from tests.vm.guest import BE, INSIDE, MOUNT, each_runtime, group_of, schemata
 
 
@@ -31,3 +32,11 @@ def test_in_a_joined_pid_namespace_and_under_a_shell_only_the_container_moves(gu
     joined = [{"type": "mount"}, {"type": "pid", "path": f"/proc/{sandbox.pid}/ns/pid"}]
     container = guest.start(runtime, *BE, stages=INSIDE, wrap=True, namespaces=joined)
     assert members("BE") == {container.pid}, container.output
+
+
+def test_a_class_asked_for_as_a_cdi_device(guest):
+    flags = ("--resctrl", "--policy", guest.policy, "--write", "--spec-dir", guest.folder / "cdi")
+    run(CDI_HOOKCTL, "spec", "generate", *flags)
+    request = {"cdi.k8s.io/test": "cdi-hooks.local/resctrl=BE"}
+    container = guest.start("runc", stages=(), annotations=request)
+    assert group_of(container.pid) == "BE", container.output

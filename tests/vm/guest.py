@@ -155,6 +155,10 @@ class Guest:
             "linux": {"namespaces": [{"type": "mount"}, {"type": "pid"}], **settings},
         }
         (bundle / "config.json").write_text(json.dumps(config))
+        if "cdi.k8s.io/test" in config["annotations"]:
+            run(
+                CDI_HOOKCTL, "spec", "inject", "--bundle", bundle, "--spec-dir", self.folder / "cdi"
+            )
         container = Container(runtime, bundle)
         self._containers.append(container)
         container.start()

@@ -1,0 +1,143 @@
+"""make test-guards: take each guard out of a copy of the sources, and see its test fail."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.variant import Variant
+
+CONFINEMENT, SANDBOX = "safety/test_confinement.py", "safety/test_sandbox.py"
+CRASHES, LIMITS = "safety/test_crashes.py", "safety/test_limits.py"
+LAUNCHER, STAGES = "frame/test_launcher.py", "frame/test_stages.py"
+CONTAINED = "contained and root and not rootless"
+
+# Guard: (source, its text, what replaces it, test file, pytest's -k).
+# fmt: off
+GUARDS = {
+    # Paths are made relative too, or the broken copy would act on this machine's own /etc.
+    "no link leads out, even in a race": (
+        "syscalls.c", "RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | (unsigned)restrictions,\n\t};",
+        "(unsigned)restrictions,\n\t};\n\twhile (*path == '/' && path[1]) path++;"
+        " if (*path == '/') path = \".\";", CONFINEMENT, "swapped"),
+    "only regular files are opened": (
+        "linux/root.py", "if not stat.S_ISREG(status.st_mode):", "if False:", CONFINEMENT, "even"),
+    "the host's root is refused": (
+        "container.py", "if root.is_host_root():", "if False:", "frame/test_command_line.py",
+        "hosts_root"),
+    "files are replaced, not written through": (
+        "linux/editor.py", "        create(parent)\n        _adopt(parent, TEMPORARY_NAME)",
+        "        create(parent)\n"
+        "        os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, dir_fd=parent))",
+        CONFINEMENT, "hard_link"),
+    "a killed write leaves a whole file": (
+        "linux/editor.py", "        create(parent)\n        _adopt",
+        "        _unlink(parent, name)\n        create(parent)\n        _adopt", CRASHES, "KILL"),
+    "chmod spares hard links": (
+        "linux/editor.py", "status.st_nlink > 1", "False", CONFINEMENT, "hard_link and node"),
+    "volumes are not written": (
+        "linux/editor.py", "raise OnAMount(path)", "pass", CONFINEMENT, "writable_host"),
+    "mounted files are not copied": (
+        "ldcache/conf.py", "if self._root.is_mounted(CONF):", "if False:", CONFINEMENT, "secret"),
+    "a soname is no path": (
+        "ldcache/scan.py", '"/" in soname or ', "", "ldcache/test_merging.py", "is_a_path"),
+    "a folder is one conf line": (
+        "ldcache/hook.py", "return ldconf.clean_folder(path)", "return path",
+        "frame/test_command_line.py", "bad_flags"),
+    "text is escaped": (
+        "report.py", "if text.isprintable():", "if True:", "frame/test_log.py", "stays_text"),
+    "hooks take turns": ("hook.py", "container.root().lock()", "pass", CRASHES, "twenty"),
+    "leftovers are swept": ("plan.py", "for f in folders if", "for f in () if", CRASHES, "leftover"),
+    "no mount propagates": (
+        "linux/mounter.py", " or mount.is_shared", "", STAGES, "shared_volume"),
+    "the working directory is verified": (
+        "container.py", "if root.may_mount:\n", "if True:\n", STAGES, "ordinary_working"),
+    "the environment is dropped": (
+        "launcher.c", "command, environment);", "command, environ);", LAUNCHER, "environment"),
+    "Python is isolated": (
+        "launcher.c", 'if (chdir("/") < 0)', 'if (0)', LAUNCHER, "environment", ('"-I", ', "")),
+    "the probe has its own root": (
+        "sandbox.c", ' || chroot(".") < 0', "", SANDBOX, f"{CONTAINED} and getenv",
+        ('"/%d"', '"./%d"', "probe.c")),
+    "the probe's files are read-only": (
+        "sandbox.c", "MS_BIND | MS_RDONLY", "MS_BIND", SANDBOX, CONTAINED),
+    "the probe has a seccomp filter": (
+        "sandbox.c", "if (!install_filter(uses_gpu))", "if (0)", SANDBOX, CONTAINED),
+    "the probe inherits no descriptor": (
+        "sandbox.c", "if (!close_all_but(kept))", "if (0)", SANDBOX, CONTAINED),
+    "the probe's memory is limited": (
+        "sandbox.c", "(128UL << 20)", "(512UL << 20)", SANDBOX, CONTAINED),
+    "the probe's address space is limited": (
+        "sandbox.c", "(768UL << 20)", "(768UL << 30)", SANDBOX, CONTAINED),
+    "the probe has its own PIDs": ("sandbox.c", "CLONE_NEWPID | ", "", SANDBOX, CONTAINED),
+    "the probe has no capabilities": (
+        "sandbox.c", "!drop_capabilities() || ", "", SANDBOX, "outlives and root"),
+    "the probe's /proc is read-only": (
+        "sandbox.c", 'make_read_only("proc")', "true", "compat/test_gpus.py", "given_nodes"),
+    "the probe's mounts are private": (
+        "sandbox.c", 'change_mount("/", MS_REC | MS_PRIVATE) < 0', "0", SANDBOX, "leaks"),
+    "the probe dies with the hook": (
+        "probe.c", "\tprctl(PR_SET_PDEATHSIG, SIGKILL);\n", "", SANDBOX, "outlives and root"),
+    "the probe's time is limited": (
+        "compat/probe.py", "TIME_LIMIT_MS = 1800", "TIME_LIMIT_MS = 200_000",
+        "compat/test_decision.py", "sleep"),
+    "only the first line of a reply is trusted": (
+        "compat/probe.py", 'if trusted != "confined":', 'if "unconfined" in reply:', SANDBOX,
+        "false_reply"),
+    "no sandbox, no loading": (
+        "probe.c", "require(sandbox_unshare());", "if (sandbox_unshare()) load_and_ask(1, false);",
+        SANDBOX, "no_sandbox"),
+    "the size of JSON": ("container.py", "4 << 20", "4 << 40", LIMITS, "state_and_config"),
+    "the size of a file": ("linux/root.py", "if file.size > limit:", "if False:", LIMITS, "image"),
+    "the depth of includes": ("ldcache/conf.py", "DEPTH = 16", "DEPTH = 99", LIMITS, "nested"),
+    "the count of includes": (
+        "ldcache/conf.py", "ITEMS = 10_000", "ITEMS = 10**12", LIMITS, "within_themselves"),
+    "the bytes of includes": (
+        "ldcache/conf.py", "if self._bytes > MAX_CONF_BYTES:", "if False:", LIMITS, "many_names"),
+    "the entries of a cache": (
+        "formats/ldcache.py", "if count > MAX_ENTRIES:", "if False:", LIMITS, "200000"),
+    "the text of a cache": (
+        "formats/ldcache.py", "if sum(lengths) > MAX_TEXT_BYTES:", "if False:", LIMITS, "paths"),
+    "the entries of a folder": ("linux/root.py", "200_000", "900_000", LIMITS, "in_a_folder"),
+    "the folders of a record": ("ldcache/request.py", "= 256", "= 999", LIMITS, "folders and 256"),
+    "the size of a note": ("formats/elf.py", "1 << 16", "1 << 30", LIMITS, "huge_note"),
+    "the depth of new folders": ("linux/editor.py", "= 64", "= 9999", LIMITS, "very_deep"),
+    "the size of YAML": (
+        "formats/yamltext.py", "if len(data) > MAX_BYTES:", "if False:", "spec/test_reading.py",
+        "larger"),
+    "the expansion of YAML": (
+        "formats/yamltext.py", "NODES = 200_000", "NODES = 10**7", "spec/test_reading.py",
+        "aliases"),
+}
+# fmt: on
+
+
+def replace(variant, source, old, new):
+    path = variant.folder / ("csrc" if source.endswith(".c") else "hooks/cdi_hooks") / source
+    if old not in path.read_text():
+        sys.exit(f"{source} no longer has {old!r}; bring this list up to date")
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def is_noticed(source, old, new, file, keywords, *further):
+    with tempfile.TemporaryDirectory() as folder:
+        variant = Variant(Path(folder))
+        replace(variant, source, old, new)
+        for old, new, *other_source in further:
+            replace(variant, *(other_source or [source]), old, new)
+        variant.build("CFLAGS=-O0 -w")
+        done = variant.pytest(f"tests/{file}", "-k", keywords)
+        return next((line for line in done.stdout.splitlines() if line.startswith("FAILED")), None)
+
+
+def main():
+    unnoticed = []
+    for name, guard in GUARDS.items():
+        if all(word in name for word in sys.argv[1:]):
+            failure = is_noticed(*guard)
+            print(f"{name}: {(failure or 'NO TEST FAILED').rpartition('::')[2][:90]}", flush=True)
+            unnoticed += [] if failure else [name]
+    sys.exit(f"no test needs: {'; '.join(unnoticed)}" if unnoticed else 0)
+
+
+if __name__ == "__main__":
+    main()
