@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Containers and debootstrap need root.
 AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI)
 
-.PHONY: bench fuzz test test-guards test-gpu lint demo format system-packages clean
+.PHONY: bench bench-growth fuzz test test-guards test-gpu lint demo format system-packages clean
 
 test: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/pytest $(ARGS)
@@ -24,6 +24,9 @@ fuzz: $(VENV)/installed
 
 test-guards: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/python -m tests.safety.guards $(ARGS)
+
+bench-growth: system-packages $(VENV)/installed
+	$(AS_ROOT) $(BIN)/python -m bench.growth
 
 demo: system-packages $(VENV)/installed
 	$(AS_ROOT) $(BIN)/python -m tests.demo

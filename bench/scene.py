@@ -11,7 +11,7 @@ DRIVER_FILES = 30
 HOST_VERSION = "535.261.03"
 
 
-def _named_library(soname):
+def named_library(soname):
     """One compiled library with its soname overwritten, as compiling thousands is slow."""
     placeholder = "lib" + "x" * 40
     return compiled.library(placeholder).replace(
@@ -25,7 +25,7 @@ def base_image(extra_libraries):
         tree = Tree(folder)
         for number in range(extra_libraries):
             soname = f"libbench{number}.so.1"
-            tree.write(f"{MULTIARCH}/{soname}.0.0", _named_library(soname))
+            tree.write(f"{MULTIARCH}/{soname}.0.0", named_library(soname))
         for library in nvidia.libraries(575) if extra_libraries else []:
             tree.write(f"/usr/local/cuda/compat/{library.name}", library.read_bytes(), 0o755)
         tree.ldconfig("-n", "/usr/local/cuda/compat")
@@ -42,7 +42,7 @@ def driver_files():
     def fill(folder):
         for number in range(DRIVER_FILES - len(real)):
             stem = f"libnvidia-part{number}.so"
-            Tree(folder).write(f"{stem}.{HOST_VERSION}", _named_library(f"{stem}.1"))
+            Tree(folder).write(f"{stem}.{HOST_VERSION}", named_library(f"{stem}.1"))
 
     return real + sorted(cached("bench-driver", fill).iterdir())
 

@@ -1,5 +1,6 @@
 """make test-guards: take each guard out of a copy of the sources, and see its test fail."""
 
+import functools
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ CRASHES, LIMITS = "safety/test_crashes.py", "safety/test_limits.py"
 LAUNCHER, STAGES = "frame/test_launcher.py", "frame/test_stages.py"
 CONTAINED = "contained and root and not rootless"
 
-# Guard: (source, its text, what replaces it, test file, pytest's -k).
+# Guard: (source, its text, what replaces it, test file, pytest's -k, further changes).
 # fmt: off
 GUARDS = {
     # Paths are made relative too, or the broken copy would act on this machine's own /etc.
@@ -54,10 +55,10 @@ GUARDS = {
     "the environment is dropped": (
         "launcher.c", "command, environment);", "command, environ);", LAUNCHER, "environment"),
     "Python is isolated": (
-        "launcher.c", 'if (chdir("/") < 0)', 'if (0)', LAUNCHER, "environment", ('"-I", ', "")),
+        "launcher.c", 'if (chdir("/") < 0)', 'if (0)', LAUNCHER, "environment", ("launcher.c", '"-I", ', "")),
     "the probe has its own root": (
         "sandbox.c", ' || chroot(".") < 0', "", SANDBOX, f"{CONTAINED} and getenv",
-        ('"/%d"', '"./%d"', "probe.c")),
+        ("probe.c", '"/%d"', '"./%d"')),
     "the probe's files are read-only": (
         "sandbox.c", "MS_BIND | MS_RDONLY", "MS_BIND", SANDBOX, CONTAINED),
     "the probe has a seccomp filter": (
@@ -103,10 +104,10 @@ GUARDS = {
     "the depth of new folders": ("linux/editor.py", "= 64", "= 9999", LIMITS, "very_deep"),
     "the size of YAML": (
         "formats/yamltext.py", "if len(data) > MAX_BYTES:", "if False:", "spec/test_reading.py",
-        "larger"),
+        "reader_has_limits"),
     "the expansion of YAML": (
         "formats/yamltext.py", "NODES = 200_000", "NODES = 10**7", "spec/test_reading.py",
-        "aliases"),
+        "reader_has_limits"),
 }
 # fmt: on
 
@@ -118,15 +119,25 @@ def replace(variant, source, old, new):
     path.write_text(path.read_text().replace(old, new, 1))
 
 
-def is_noticed(source, old, new, file, keywords, *further):
+def first_failure(file, keywords, changes=()):
     with tempfile.TemporaryDirectory() as folder:
         variant = Variant(Path(folder))
-        replace(variant, source, old, new)
-        for old, new, *other_source in further:
-            replace(variant, *(other_source or [source]), old, new)
+        for change in changes:
+            replace(variant, *change)
         variant.build("CFLAGS=-O0 -w")
         done = variant.pytest(f"tests/{file}", "-k", keywords)
         return next((line for line in done.stdout.splitlines() if line.startswith("FAILED")), None)
+
+
+@functools.cache
+def check_control(file, keywords):
+    if failure := first_failure(file, keywords):
+        sys.exit(f"with no guard taken out: {failure}")
+
+
+def is_noticed(source, old, new, file, keywords, *further):
+    check_control(file, keywords)
+    return first_failure(file, keywords, [(source, old, new), *further])
 
 
 def main():

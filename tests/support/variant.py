@@ -11,6 +11,7 @@ from tests.support.trees import BIN, PROJECT, run
 class Variant:
     def __init__(self, folder):
         self.folder, self.bin = folder, folder / "bin"
+        folder.chmod(0o755)  # Some tests run it as a plain user.
         for name in ("csrc", "hooks"):
             shutil.copytree(PROJECT / name, folder / name)
         self.bin.mkdir()
