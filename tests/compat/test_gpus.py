@@ -47,6 +47,15 @@ def test_nvml_is_asked_once_for_each_boot_and_driver(image, host):
     assert calls_after_a_start(550) == 3
 
 
+@pytest.mark.parametrize("options", ["ro", "rw"])
+def test_a_cache_that_cannot_be_kept_changes_nothing(image, host, options):
+    image.host_setup.append(f"mount -t tmpfs -o {options},X-mount.mkdir none /run/cdi-hooks")
+    give_host(image, 535, nvml_flag(host))
+    image.give_gpus(H100)
+    image.fuse_hooks()
+    assert cuda(image) == 12090
+
+
 @pytest.mark.parametrize("nvml", ["missing", "crashing", "real, with no driver"])
 def test_without_nvml_the_model_name_decides(image, host, nvml):
     flag = {

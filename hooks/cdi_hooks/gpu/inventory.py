@@ -6,7 +6,7 @@ import os
 import time
 
 from cdi_hooks.container import Container
-from cdi_hooks.errors import FormatError
+from cdi_hooks.errors import FormatError, HookError
 from cdi_hooks.formats.nvidia import BRANDS, Version, brand_of_model
 from cdi_hooks.gpu.shim import Shim
 from cdi_hooks.linux.editor import Editor
@@ -49,7 +49,7 @@ class Remember(Step):
             with Root(self._run_folder) as folder:
                 folder.lock()
                 Editor(folder).write(f"/cdi-hooks/gpu-{self._minor}", self._text.encode())
-        except OSError:
+        except (OSError, HookError):
             pass
 
 
