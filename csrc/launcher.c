@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -26,7 +27,7 @@ static const char *const kept_variables[] = {
 static char bootstrap[] =
 	"import gc,sys\n"
 	"gc.disable()\n"
-	"_,sources,prefix,cwd,*args=sys.argv\n"
+	"_,sources,prefix,cwd,name,*args=sys.argv\n"
 	"v='python%d.%d'%sys.version_info[:2]\n"
 	"if sources:sys.path.append(sources)\n"
 	"sys.path+=[p+d for p in(prefix,sys.base_prefix)for d in(f'/lib/{v}/site-packages',"
@@ -34,7 +35,7 @@ static char bootstrap[] =
 	"try:from cdi_hooks.bundle import install;install();from cdi_hooks.run import launch\n"
 	"except ImportError as e:sys.exit(f'cdi-hook: error: {e} under {prefix}; "
 	"install cdi-hooks again')\n"
-	"launch(args,cwd)";
+	"launch(args,cwd,name)";
 
 static _Noreturn void die(const char *action, const char *subject, const char *remedy)
 {
@@ -88,6 +89,14 @@ static char *interpreter_of(const char *script)
 	return start;
 }
 
+/* Of the path that was executed, links unresolved. Runtimes set argv[0] to anything. */
+static char *executed_name(void)
+{
+	const char *path = (const char *)getauxval(AT_EXECFN);
+
+	return basename(path ? path : "");
+}
+
 /* Otherwise a file opened later could become stderr and receive our messages. */
 static void fill_standard_descriptors(void)
 {
@@ -124,7 +133,10 @@ int main(int argc, char **argv)
 			environment[kept++] = joined(kept_variables[i], "=", value);
 	}
 
-	char *fixed[] = { python, "-I", "-S", "-Xutf8", "-c", bootstrap, EDITABLE_SOURCES, prefix, cwd };
+	char *fixed[] = {
+		python, "-I", "-S", "-Xutf8", "-c", bootstrap,
+		EDITABLE_SOURCES, prefix, cwd, executed_name(),
+	};
 	char **command = calloc(COUNT(fixed) + (size_t)argc + 1, sizeof(*command));
 
 	if (!command)

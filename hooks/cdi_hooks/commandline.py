@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cdi_hooks import __version__
 from cdi_hooks.errors import BadInput
-from cdi_hooks.flags import Flag, Options, split_calls
+from cdi_hooks.flags import Flag, Options, split_calls, split_off_name
 from cdi_hooks.hook import Hook
 
 # Name: (module, summary). A hook is imported only when it is called.
@@ -42,12 +42,14 @@ def hook_class(name: str) -> type[Hook]:
 class CommandLine:
     """Reading it touches nothing, so a mistake anywhere in a chain stops all of it."""
 
-    def __init__(self, args: list[str], cwd: str) -> None:
+    def __init__(self, args: list[str], cwd: str, executed_name: str = "") -> None:
         self.calls: list[tuple[str, Options]] = []
         self.common = Options([], COMMON_FLAGS, cwd)
         self.warnings: list[str] = []
         self.text_to_print: list[str] = []
 
+        if executed_name in HOOKS:
+            args = _with_default_hook(args, executed_name)
         calls = split_calls(args, {flag.name for flag in COMMON_FLAGS if flag.placeholder})
         for name, flags in calls:
             if name in HOOKS:
@@ -81,6 +83,15 @@ class CommandLine:
             self.text_to_print = _overview()
             if not options.is_on("help"):
                 self.warnings.append("no hook was named, so nothing was done")
+
+
+def _with_default_hook(args: list[str], default: str) -> list[str]:
+    """A link that is named after a hook runs that hook, unless the arguments name one."""
+    flags = (*hook_class(default).flags, *COMMON_FLAGS)
+    word, rest = split_off_name(args, {flag.name for flag in flags if flag.placeholder})
+    if word in HOOKS or word == "run":
+        return args
+    return [default, word, *rest] if word else [default, *rest]
 
 
 def _hook_help(name: str) -> list[str]:

@@ -81,7 +81,7 @@ class Options:
 
 def split_calls(args: list[str], takes_value: set[str]) -> list[tuple[str, list[str]]]:
     """Each hook's name and flags. `takes_value` names the flags that may stand before a name."""
-    name, flags = _split_off_name(args, takes_value)
+    name, flags = split_off_name(args, takes_value)
     if name != "run":
         return [(name, flags)]
     parts: list[list[str]] = [[]]
@@ -90,10 +90,10 @@ def split_calls(args: list[str], takes_value: set[str]) -> list[tuple[str, list[
             parts.append([])
         else:
             parts[-1].append(arg)
-    return [_split_off_name(part, takes_value) for part in parts]
+    return [split_off_name(part, takes_value) for part in parts]
 
 
-def _split_off_name(args: list[str], takes_value: set[str]) -> tuple[str, list[str]]:
+def split_off_name(args: list[str], takes_value: set[str]) -> tuple[str, list[str]]:
     before: list[str] = []
     remaining = iter(args)
     for arg in remaining:
@@ -101,8 +101,8 @@ def _split_off_name(args: list[str], takes_value: set[str]) -> tuple[str, list[s
             before.append("--help")
         elif arg.startswith("-"):
             before.append(arg)
-            if arg.lstrip("-") in takes_value:
-                before.append(next(remaining, ""))
+            if arg.lstrip("-") in takes_value and (value := next(remaining, None)) is not None:
+                before.append(value)
         elif arg != "hook":
             return arg, [*before, *remaining]
     return "", before

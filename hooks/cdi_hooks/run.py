@@ -15,9 +15,9 @@ from cdi_hooks.plan import Decision, Step, explain_os_error
 from cdi_hooks.report import Reporter, printable
 
 
-def launch(args: list[str], cwd: str) -> None:
+def launch(args: list[str], cwd: str, executed_name: str) -> None:
     """The launcher's entry. `cwd` is the working directory that it left."""
-    status = Run().main(args, cwd)
+    status = Run().main(args, cwd, executed_name)
     os._exit(status)  # Skips the interpreter's clean-up; all output is flushed.
 
 
@@ -27,9 +27,9 @@ class Run:
         self.log = Log(None if os.isatty(0) else "")
         self.hook_name = ""
 
-    def main(self, args: list[str], cwd: str) -> int:
+    def main(self, args: list[str], cwd: str, executed_name: str) -> int:
         try:
-            self._run_all(CommandLine(args, cwd))
+            self._run_all(CommandLine(args, cwd, executed_name))
         except HookError as error:
             self.reporter.error(str(error))
             self.log.record(self.hook_name, "failed", str(error), ERROR)
