@@ -53,3 +53,4 @@ clean:
 	rm -rf $(VENV) build dist
 
 include mk/resctrl.mk
+include mk/packages.mk

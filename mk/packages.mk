@@ -1,0 +1,13 @@
+.PHONY: sdist wheel deb rpm
+
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' hooks/cdi_hooks/__init__.py)
+SDIST = dist/cdi_hooks-$(VERSION).tar.gz
+
+sdist wheel: $(VENV)/installed
+	$(BIN)/python -m build --$@
+
+deb: system-packages sdist
+	packaging/build-deb $(SDIST) dist
+
+rpm: sdist
+	rpmbuild -tb --define '_topdir $(CURDIR)/build/rpm' --define '_rpmdir $(CURDIR)/dist' $(SDIST)

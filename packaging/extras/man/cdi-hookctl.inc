@@ -1,0 +1,25 @@
+[files]
+.TP
+.IR /etc/cdi ", " /var/run/cdi
+The CDI specs, and the backups of adopted ones.
+.TP
+.I /etc/cdi\-hooks/resctrl.yaml
+The resctrl policy. A sample is in
+.IR @PREFIX@/share/cdi\-hooks .
+.TP
+.I /run/cdi\-hooks
+State that must last until the next boot.
+
+[systemd units]
+Neither is enabled by installing.
+.TP
+.B cdi\-hooks\-adopt.path
+Adopts and checks the specs when it starts, and whenever they change.
+.TP
+.B cdi\-hooks\-resctrl.service
+Runs
+.B cdi\-hookctl resctrl reconcile
+if resctrl is mounted.
+
+[see also]
+.BR cdi\-hook (1)

@@ -1,0 +1,96 @@
+"""A fresh Debian to install packages in: entered like a chroot, or booted with systemd."""
+
+import json
+import shlex
+import subprocess
+import time
+from pathlib import Path
+
+from tests.support.containers import Image
+from tests.support.downloads import cached, fetch_with, minbase, tool
+from tests.support.trees import run
+
+DEPENDENCIES = ("python3", "python3-cffi-backend", "python3-yaml")
+_CAPABILITIES = "CHOWN DAC_OVERRIDE FOWNER KILL SETGID SETPCAP SETUID SYS_ADMIN SYS_CHROOT"
+
+
+def _base():
+    def fill(folder):
+        fetch_with("cp", "-a", minbase(), folder)
+        apt_get = (
+            "env",
+            "DEBIAN_FRONTEND=noninteractive",
+            tool("chroot"),
+            folder,
+            "apt-get",
+            "-qq",
+        )
+        fetch_with(*apt_get, "update")
+        fetch_with(*apt_get, "install", "--no-install-recommends", *DEPENDENCIES, "runc", "systemd")
+        fetch_with(*apt_get, "clean")
+
+    return cached("minbase-bookworm-python-runc-systemd", fill)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+
+
+class System(Image):
+    def __init__(self, bundle):
+        super().__init__(bundle, base=_base())
+        self._name = None
+
+    def close(self):
+        if self._name:
+            run(*self.runtime_command(), "delete", "--force", self._name)
+        super().close()
+
+    def run(self, *command, shared=(), **options):
+        """Of this machine it sees only the kernel's folders and `shared`."""
+        if self._name:
+            return run(*self.runtime_command(), "exec", self._name, *command, **options)
+        steps = [
+            shlex.join(["mount", "--rbind", "-o", "X-mount.mkdir", str(path), str(self / path)])
+            for path in ("/dev", "/proc", "/sys", *shared)
+        ]
+        steps += ["pivot_root . .", "umount --lazy .", "cd /", 'exec "$@"']
+        enter = ("unshare", "--mount", "sh", "-c", " && ".join(steps), "-")
+        env = dict(variable.split("=") for variable in self.env)
+        return run(*enter, *command, cwd=self.path, env=env, **options)
+
+    def install(self, deb):
+        self.write("/var/tmp/package.deb", deb.read_bytes())
+        return self.run("dpkg", "--install", "/var/tmp/package.deb")
+
+    def boot(self):
+        """In a container, where the kernel's settings are read-only. Returns its live root."""
+        self.env.append("container=oci")
+        self.mounts = [
+            {"destination": "/run", "type": "tmpfs", "source": "tmpfs", "options": ["mode=755"]},
+            {"destination": "/sys", "type": "sysfs", "source": "sysfs", "options": ["ro"]},
+            {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"},
+        ]
+        self.link("/etc/systemd/system/timers.target", "/dev/null")
+        self.edit_config = _let_systemd_run
+        *command, name = self.run_command("/lib/systemd/systemd", "--unit=basic.target")
+        with open(self.bundle / "console", "w") as console:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": console}
+            subprocess.run([*command, "--detach", name], check=True, **streams)
+        self._name = name
+        wait_until(lambda: self.unit("basic.target", "ActiveState") == "active")
+        state = json.loads(run(*self.runtime_command(), "state", name).stdout)
+        return Path(f"/proc/{state['pid']}/root")
+
+    def unit(self, name, fact):
+        return self.run("systemctl", "show", "-P", fact, name, status=None).stdout.strip()
+
+
+def _let_systemd_run(config):
+    capabilities = config["process"]["capabilities"]
+    capabilities.update(dict.fromkeys(capabilities, [f"CAP_{x}" for x in _CAPABILITIES.split()]))
+    config["linux"]["namespaces"].append({"type": "cgroup"})
+    config["linux"]["readonlyPaths"] = ["/proc/sys", "/proc/sysrq-trigger"]

@@ -1,0 +1,134 @@
+"""The .deb and the RPM, each installed, upgraded and removed in a fresh Debian tree."""
+
+import os
+import re
+
+import pytest
+
+from cdi_hooks import __version__
+from cdi_hooks.commandline import HOOKS
+from tests.packages.job import SPEC, assert_system_does_the_job, nvidias_spec
+from tests.packages.system import DEPENDENCIES
+from tests.support.downloads import tool
+from tests.support.trees import PROJECT, run
+
+PACKAGE = "/usr/lib/python3/dist-packages/cdi_hooks"
+BACKUP = f"{SPEC}.cdi-hooks-backup"
+
+
+class Dpkg:
+    def __init__(self, system, path):
+        self._system, self._path = system, path
+
+    def install(self):
+        self._system.install(self._path)
+
+    upgrade = install
+
+    def remove(self, status=0):
+        return self._system.run("dpkg", "--purge", "cdi-hooks", status=status)
+
+
+class Rpm:
+    """It runs the scriptlets in the tree. Dependencies are dpkg's there, and unknown to it."""
+
+    def __init__(self, system, path):
+        self._path = path
+        self._rpm = (tool("rpm"), "--root", system.path, "--dbpath", "/var/lib/rpm", "--nodeps")
+
+    def install(self):
+        run(*self._rpm, "--install", self._path)
+
+    def upgrade(self):
+        run(*self._rpm, "--reinstall", self._path)
+
+    def remove(self, status=0):
+        return run(*self._rpm, "--erase", "cdi-hooks", status=status)
+
+
+@pytest.fixture(params=["deb", "rpm"])
+def manager(request, system):
+    """With NVIDIA's spec in place, and the package installed."""
+    system.write(SPEC, nvidias_spec())
+    manager = {"deb": Dpkg, "rpm": Rpm}[request.param](
+        system, request.getfixturevalue(request.param)
+    )
+    manager.install()
+    return manager
+
+
+def test_lintian_finds_nothing(deb):
+    done = run(tool("lintian"), "--fail-on=error,warning", deb, timeout=600)
+    assert done.stdout == ""
+
+
+def test_the_tree_has_only_what_the_deb_depends_on(deb):
+    names = re.findall(r"(?:^|, )([\w-]+)", run("dpkg-deb", "--field", deb, "Depends").stdout)
+    assert set(names) == {"libc6", *DEPENDENCIES}
+
+
+def test_the_versions_are_the_projects(deb, rpm):
+    assert deb.name.startswith(f"cdi-hooks_{__version__}_")
+    assert rpm.name.startswith(f"cdi-hooks-{__version__}-")
+
+
+def test_from_installing_to_removing(manager, system, image):
+    assert (system / SPEC).read_text() == nvidias_spec()
+    assert not (system / BACKUP).exists()
+    assert list((system / "/etc").rglob("cdi-hook*")) == []
+
+    system.run("cdi-hookctl", "spec", "adopt", "--write")
+    adopted = (system / SPEC).read_text()
+    assert "/usr/bin/cdi-hook" in adopted
+    manager.upgrade()
+    assert (system / SPEC).read_text() == adopted
+    assert_system_does_the_job(system, image)
+
+    manager.remove()
+    assert (system / SPEC).read_text() == nvidias_spec()
+    left = [path for top in ("/etc", "/usr") for path in (system / top).rglob("*cdi[-_]hook*")]
+    assert left == []
+
+
+def test_a_spec_that_cannot_be_reverted_stops_the_removal(manager, system):
+    system.run("cdi-hookctl", "spec", "adopt", "--write")
+    backup = (system / BACKUP).read_bytes()
+    system.write(BACKUP, "damaged")
+    assert f"{BACKUP} is not a backup" in manager.remove(status=1).stderr
+    system.run("cdi-hook", "noop")
+    system.write(BACKUP, backup)
+    manager.remove()
+    assert (system / SPEC).read_text() == nvidias_spec()
+
+
+def test_the_start_path_comes_from_the_bundle(manager, system):
+    [bundle] = (system / PACKAGE).glob("*.bundle")
+    sources = list((system / PACKAGE).rglob("*.py"))
+    assert max(path.stat().st_mtime for path in sources) <= bundle.stat().st_mtime
+
+    start = "from cdi_hooks.bundle import install; install(); import cdi_hooks.run as module"
+    loader = system.run("python3", "-c", f"{start}; print(type(module.__loader__).__name__)")
+    assert loader.stdout == "_Bundle\n"
+
+
+def test_the_byte_code_is_current(manager, system):
+    trace = system.run("python3", "-Bv", "-c", "import cdi_hooks.ctl.main").stderr
+    loaded = re.findall(rf"code object from '?({PACKAGE}[^'\n]*)", trace)
+    assert {os.path.splitext(path)[1] for path in loaded} == {".pyc"}
+
+
+def test_what_lands_where(manager, system):
+    for name in HOOKS:
+        assert os.readlink(system / f"/usr/libexec/cdi-hooks/{name}") == "../../bin/cdi-hook"
+    usage = system.run("/usr/libexec/cdi-hooks/chmod", "--help").stdout
+    assert usage.startswith("usage: cdi-hook chmod ")
+    sample = (PROJECT / "packaging/resctrl.yaml").read_text()
+    assert (system / "/usr/share/cdi-hooks/resctrl.yaml").read_text() == sample
+    counts = {
+        "share/containers/oci/hooks.d/cdi-hooks-*.json": 4,
+        "lib/systemd/system/cdi-hooks-*": 3,
+        "share/man/man1/cdi-hook*.1*": 2,
+        "share/bash-completion/completions/cdi-hook*": 2,
+        "share/zsh/*/_cdi-hook*": 2,
+    }
+    assert {pattern: len(list((system / "/usr").glob(pattern))) for pattern in counts} == counts

@@ -1,0 +1,115 @@
+"""The units of the .deb, under a real systemd."""
+
+import pytest
+
+from cdi_hooks.cdi.files import locked
+from tests.packages.job import SPEC
+from tests.packages.system import wait_until
+from tests.resctrl.stand_in import StandIn
+from tests.spec.samples import nvidia_yaml
+from tests.support.trees import Tree
+
+WATCH, ADOPT = "cdi-hooks-adopt.path", "cdi-hooks-adopt.service"
+RECONCILE = "cdi-hooks-resctrl.service"
+
+
+@pytest.fixture
+def live(system, deb):
+    """The booted system's root, with NVIDIA's spec from before the package was installed."""
+    live = Tree(system.boot())
+    live.write(SPEC, nvidia_yaml())
+    system.install(deb)
+    return live
+
+
+def wait_for_adoption(live, spec=SPEC):
+    wait_until(lambda: "path: /usr/bin/cdi-hook" in (live / spec).read_text())
+
+
+def wait_for_rest(system):
+    wait_until(lambda: system.unit(WATCH, "SubState") == "waiting")
+
+
+def regenerate(live, spec=SPEC):
+    (live / spec).parent.mkdir(exist_ok=True)
+    (live / spec).write_text(nvidia_yaml())
+
+
+def test_installing_starts_and_enables_nothing(system, live):
+    done = system.run("systemd-analyze", "verify", "--man=no", WATCH, ADOPT, RECONCILE)
+    assert done.stdout + done.stderr == ""
+    for unit in (WATCH, RECONCILE):
+        assert system.unit(unit, "UnitFileState") == "disabled"
+        assert system.unit(unit, "ActiveState") == "inactive"
+    assert (live / SPEC).read_text() == nvidia_yaml()
+
+
+def test_regenerated_specs_are_adopted_until_the_package_is_removed(system, live, deb):
+    system.run("systemctl", "enable", "--now", WATCH)
+    wait_for_adoption(live)
+    wait_for_rest(system)
+    assert system.unit(ADOPT, "Result") == "success"
+
+    system.install(deb)
+    assert system.unit(WATCH, "UnitFileState") == "enabled"
+    for spec in (SPEC, "/run/cdi/nvidia.yaml"):
+        wait_for_rest(system)
+        regenerate(live, spec)
+        wait_for_adoption(live, spec)
+
+    system.run("dpkg", "--remove", "cdi-hooks")
+    assert system.unit(WATCH, "ActiveState") == "inactive"
+    for spec in (SPEC, "/run/cdi/nvidia.yaml"):
+        assert (live / spec).read_text() == nvidia_yaml()
+
+
+def test_a_spec_that_is_regenerated_during_a_run_is_not_missed(system, live):
+    (live / "/run/cdi").mkdir()
+    # The run has finished with /etc/cdi, and waits for the second folder.
+    with locked(live / "/run/cdi"):
+        system.run("systemctl", "start", "--no-block", WATCH)
+        wait_for_adoption(live)
+        regenerate(live)
+    wait_for_adoption(live)
+
+
+def test_a_stale_spec_fails_the_run_and_the_watch_goes_on(system, live):
+    live.write(SPEC, nvidia_yaml().replace("/dev/zero", "/dev/gone"))
+    system.run("systemctl", "start", WATCH)
+    wait_until(lambda: system.unit(ADOPT, "ActiveState") == "failed")
+    wait_until(lambda: "stale" in system.run("journalctl", "--identifier=adopt-specs").stdout)
+    wait_for_rest(system)
+    regenerate(live)
+    wait_for_adoption(live)
+    wait_until(lambda: system.unit(ADOPT, "ActiveState") == "inactive")
+
+
+def test_reconcile_is_skipped_without_resctrl(system, live):
+    system.run("systemctl", "enable", "--now", RECONCILE)
+    assert system.unit(RECONCILE, "SubState") == "dead"
+    assert system.unit(RECONCILE, "ExecMainPID") == "0"
+
+
+def test_reconcile_works_and_its_state_outlives_it(system, live, deb):
+    """A stand-in for the mount, so the unit's test for a real one is switched off."""
+    machine = StandIn(live / "/run/stand-in")
+    machine.state = live / "/run/cdi-hooks/resctrl"
+    for group in ("LS", "BE"):
+        machine.add_group(group)
+    live.write("/etc/cdi-hooks/resctrl.yaml", machine.policy.read_text())
+    drop_in = "[Service]\nExecCondition=\nTemporaryFileSystem=/sys/fs\n"
+    drop_in += (
+        "BindPaths=/run/stand-in/resctrl:/sys/fs/resctrl /run/stand-in/cgroup:/sys/fs/cgroup\n"
+    )
+    live.write(f"/etc/systemd/system/{RECONCILE}.d/stand-in.conf", drop_in)
+    state = Tree(live / "/run/cdi-hooks").snapshot()
+
+    system.run("systemctl", "daemon-reload")
+    system.run("systemctl", "start", RECONCILE)
+    wait_until(lambda: "L3:0=3c" in (machine.mount / "BE/schemata").read_text())
+    before = system.unit(RECONCILE, "MainPID")
+    system.install(deb)
+    assert system.unit(RECONCILE, "MainPID") not in (before, "0")
+    system.run("systemctl", "stop", RECONCILE)
+    assert system.unit(RECONCILE, "Result") == "success"
+    assert Tree(live / "/run/cdi-hooks").snapshot().keys() >= state.keys()
