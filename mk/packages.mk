@@ -10,4 +10,5 @@ deb: system-packages sdist
 	packaging/build-deb $(SDIST) dist
 
 rpm: sdist
-	rpmbuild -tb --define '_topdir $(CURDIR)/build/rpm' --define '_rpmdir $(CURDIR)/dist' $(SDIST)
+	rpmbuild -tb --define '_topdir $(CURDIR)/build/rpm' --define '_rpmdir $(CURDIR)/dist' \
+		$(ARGS) $(SDIST)

@@ -37,7 +37,7 @@ def completion(command: str, shell: str) -> str:
     for action in _all_actions(parser):
         if kind := _PATH_KINDS.get(str(action.metavar).partition("|")[0]):
             vars(action)["complete"] = kind
-    return shtab.complete(parser, shell)
+    return str(shtab.complete(parser, shell))
 
 
 def _parser(command: str, *, repeat_flags: bool) -> ArgumentParser:

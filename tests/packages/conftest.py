@@ -63,6 +63,11 @@ def rpm(sdist, build_tools, tmp_path_factory):
     return path
 
 
+@pytest.fixture(params=["deb", "rpm"])
+def package(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def system(tmp_path):
     system = System(tmp_path / "system")

@@ -11,6 +11,9 @@ from tests.support.downloads import cached, fetch_with, minbase, tool
 from tests.support.trees import run
 
 DEPENDENCIES = ("python3", "python3-cffi-backend", "python3-yaml")
+_TOOLS = ("rpm", "runc", "systemd")
+# dpkg installed the dependencies, so rpm does not know of them.
+_RPM = ("rpm", "--nodeps")
 _CAPABILITIES = "CHOWN DAC_OVERRIDE FOWNER KILL SETGID SETPCAP SETUID SYS_ADMIN SYS_CHROOT"
 
 
@@ -26,10 +29,10 @@ def _base():
             "-qq",
         )
         fetch_with(*apt_get, "update")
-        fetch_with(*apt_get, "install", "--no-install-recommends", *DEPENDENCIES, "runc", "systemd")
+        fetch_with(*apt_get, "install", "--no-install-recommends", *DEPENDENCIES, *_TOOLS)
         fetch_with(*apt_get, "clean")
 
-    return cached("minbase-bookworm-python-runc-systemd", fill)
+    return cached("-".join(("minbase-bookworm-python", *_TOOLS)), fill)
 
 
 def wait_until(condition):
@@ -62,9 +65,16 @@ class System(Image):
         env = dict(variable.split("=") for variable in self.env)
         return run(*enter, *command, cwd=self.path, env=env, **options)
 
-    def install(self, deb):
-        self.write("/var/tmp/package.deb", deb.read_bytes())
-        return self.run("dpkg", "--install", "/var/tmp/package.deb")
+    def install(self, package, *, again=False):
+        """Installing a release over itself runs the scripts of an upgrade."""
+        inside = f"/var/tmp/package{package.suffix}"
+        self.write(inside, package.read_bytes())
+        rpm = (*_RPM, "--reinstall" if again else "--install")
+        self.run(*(rpm if package.suffix == ".rpm" else ("dpkg", "--install")), inside)
+
+    def remove(self, package, status=0):
+        command = (*_RPM, "--erase") if package.suffix == ".rpm" else ("dpkg", "--purge")
+        return self.run(*command, "cdi-hooks", status=status)
 
     def boot(self):
         """In a container, where the kernel's settings are read-only. Returns its live root."""

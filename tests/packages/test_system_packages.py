@@ -16,45 +16,12 @@ PACKAGE = "/usr/lib/python3/dist-packages/cdi_hooks"
 BACKUP = f"{SPEC}.cdi-hooks-backup"
 
 
-class Dpkg:
-    def __init__(self, system, path):
-        self._system, self._path = system, path
-
-    def install(self):
-        self._system.install(self._path)
-
-    upgrade = install
-
-    def remove(self, status=0):
-        return self._system.run("dpkg", "--purge", "cdi-hooks", status=status)
-
-
-class Rpm:
-    """It runs the scriptlets in the tree. Dependencies are dpkg's there, and unknown to it."""
-
-    def __init__(self, system, path):
-        self._path = path
-        self._rpm = (tool("rpm"), "--root", system.path, "--dbpath", "/var/lib/rpm", "--nodeps")
-
-    def install(self):
-        run(*self._rpm, "--install", self._path)
-
-    def upgrade(self):
-        run(*self._rpm, "--reinstall", self._path)
-
-    def remove(self, status=0):
-        return run(*self._rpm, "--erase", "cdi-hooks", status=status)
-
-
-@pytest.fixture(params=["deb", "rpm"])
-def manager(request, system):
-    """With NVIDIA's spec in place, and the package installed."""
+@pytest.fixture
+def installed(system, package):
+    """With NVIDIA's spec from before the package was installed."""
     system.write(SPEC, nvidias_spec())
-    manager = {"deb": Dpkg, "rpm": Rpm}[request.param](
-        system, request.getfixturevalue(request.param)
-    )
-    manager.install()
-    return manager
+    system.install(package)
+    return package
 
 
 def test_lintian_finds_nothing(deb):
@@ -72,7 +39,7 @@ def test_the_versions_are_the_projects(deb, rpm):
     assert rpm.name.startswith(f"cdi-hooks-{__version__}-")
 
 
-def test_from_installing_to_removing(manager, system, image):
+def test_from_installing_to_removing(installed, system, image):
     assert (system / SPEC).read_text() == nvidias_spec()
     assert not (system / BACKUP).exists()
     assert list((system / "/etc").rglob("cdi-hook*")) == []
@@ -80,28 +47,28 @@ def test_from_installing_to_removing(manager, system, image):
     system.run("cdi-hookctl", "spec", "adopt", "--write")
     adopted = (system / SPEC).read_text()
     assert "/usr/bin/cdi-hook" in adopted
-    manager.upgrade()
+    system.install(installed, again=True)
     assert (system / SPEC).read_text() == adopted
     assert_system_does_the_job(system, image)
 
-    manager.remove()
+    system.remove(installed)
     assert (system / SPEC).read_text() == nvidias_spec()
     left = [path for top in ("/etc", "/usr") for path in (system / top).rglob("*cdi[-_]hook*")]
     assert left == []
 
 
-def test_a_spec_that_cannot_be_reverted_stops_the_removal(manager, system):
+def test_a_spec_that_cannot_be_reverted_stops_the_removal(installed, system):
     system.run("cdi-hookctl", "spec", "adopt", "--write")
     backup = (system / BACKUP).read_bytes()
     system.write(BACKUP, "damaged")
-    assert f"{BACKUP} is not a backup" in manager.remove(status=1).stderr
+    assert f"{BACKUP} is not a backup" in system.remove(installed, status=1).stderr
     system.run("cdi-hook", "noop")
     system.write(BACKUP, backup)
-    manager.remove()
+    system.remove(installed)
     assert (system / SPEC).read_text() == nvidias_spec()
 
 
-def test_the_start_path_comes_from_the_bundle(manager, system):
+def test_the_start_path_comes_from_the_bundle(installed, system):
     [bundle] = (system / PACKAGE).glob("*.bundle")
     sources = list((system / PACKAGE).rglob("*.py"))
     assert max(path.stat().st_mtime for path in sources) <= bundle.stat().st_mtime
@@ -111,13 +78,13 @@ def test_the_start_path_comes_from_the_bundle(manager, system):
     assert loader.stdout == "_Bundle\n"
 
 
-def test_the_byte_code_is_current(manager, system):
+def test_the_byte_code_is_current(installed, system):
     trace = system.run("python3", "-Bv", "-c", "import cdi_hooks.ctl.main").stderr
     loaded = re.findall(rf"code object from '?({PACKAGE}[^'\n]*)", trace)
     assert {os.path.splitext(path)[1] for path in loaded} == {".pyc"}
 
 
-def test_what_lands_where(manager, system):
+def test_what_lands_where(installed, system):
     for name in HOOKS:
         assert os.readlink(system / f"/usr/libexec/cdi-hooks/{name}") == "../../bin/cdi-hook"
     usage = system.run("/usr/libexec/cdi-hooks/chmod", "--help").stdout

@@ -1,4 +1,4 @@
-"""The units of the .deb, under a real systemd."""
+"""The units of the .deb and the RPM, under a real systemd."""
 
 import pytest
 
@@ -14,11 +14,11 @@ RECONCILE = "cdi-hooks-resctrl.service"
 
 
 @pytest.fixture
-def live(system, deb):
+def live(system, package):
     """The booted system's root, with NVIDIA's spec from before the package was installed."""
     live = Tree(system.boot())
     live.write(SPEC, nvidia_yaml())
-    system.install(deb)
+    system.install(package)
     return live
 
 
@@ -44,20 +44,20 @@ def test_installing_starts_and_enables_nothing(system, live):
     assert (live / SPEC).read_text() == nvidia_yaml()
 
 
-def test_regenerated_specs_are_adopted_until_the_package_is_removed(system, live, deb):
+def test_regenerated_specs_are_adopted_until_the_package_is_removed(system, live, package):
     system.run("systemctl", "enable", "--now", WATCH)
     wait_for_adoption(live)
     wait_for_rest(system)
     assert system.unit(ADOPT, "Result") == "success"
 
-    system.install(deb)
+    system.install(package, again=True)
     assert system.unit(WATCH, "UnitFileState") == "enabled"
     for spec in (SPEC, "/run/cdi/nvidia.yaml"):
         wait_for_rest(system)
         regenerate(live, spec)
         wait_for_adoption(live, spec)
 
-    system.run("dpkg", "--remove", "cdi-hooks")
+    system.remove(package)
     assert system.unit(WATCH, "ActiveState") == "inactive"
     for spec in (SPEC, "/run/cdi/nvidia.yaml"):
         assert (live / spec).read_text() == nvidia_yaml()
@@ -90,7 +90,7 @@ def test_reconcile_is_skipped_without_resctrl(system, live):
     assert system.unit(RECONCILE, "ExecMainPID") == "0"
 
 
-def test_reconcile_works_and_its_state_outlives_it(system, live, deb):
+def test_reconcile_works_and_its_state_outlives_it(system, live, package):
     """A stand-in for the mount, so the unit's test for a real one is switched off."""
     machine = StandIn(live / "/run/stand-in")
     machine.state = live / "/run/cdi-hooks/resctrl"
@@ -108,7 +108,7 @@ def test_reconcile_works_and_its_state_outlives_it(system, live, deb):
     system.run("systemctl", "start", RECONCILE)
     wait_until(lambda: "L3:0=3c" in (machine.mount / "BE/schemata").read_text())
     before = system.unit(RECONCILE, "MainPID")
-    system.install(deb)
+    system.install(package, again=True)
     assert system.unit(RECONCILE, "MainPID") not in (before, "0")
     system.run("systemctl", "stop", RECONCILE)
     assert system.unit(RECONCILE, "Result") == "success"
