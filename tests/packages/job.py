@@ -28,9 +28,9 @@ def assert_system_does_the_job(system, image):
     """With the system's own runc, and the spec that it has adopted."""
     compat, shared = nvidia.libcuda(575), (image.bundle, CACHE)
     image.add_compat(compat)
-    image.write_config("/loads", "libcuda.so.1")
+    *_, name = image.run_command("/loads", "libcuda.so.1")
     inject = ("cdi-hookctl", "spec", "inject", "--device=nvidia.com/gpu=0")
     system.run(*inject, "--bundle", image.bundle, shared=shared)
     start = ("runc", "--root", image.bundle / "state", "run", "--bundle", image.bundle)
-    done = system.run(*start, image.bundle.parent.name, shared=shared)
+    done = system.run(*start, name, shared=shared)
     assert done.stdout == f"libcuda.so.1\t{COMPAT}/{compat.name}\t12090\n"

@@ -100,7 +100,7 @@ class System(Image):
 
 
 def _let_systemd_run(config):
-    capabilities = config["process"]["capabilities"]
-    capabilities.update(dict.fromkeys(capabilities, [f"CAP_{x}" for x in _CAPABILITIES.split()]))
+    names = [f"CAP_{name}" for name in _CAPABILITIES.split()]
+    config["process"]["capabilities"] = dict.fromkeys(config["process"]["capabilities"], names)
     config["linux"]["namespaces"].append({"type": "cgroup"})
     config["linux"]["readonlyPaths"] = ["/proc/sys", "/proc/sysrq-trigger"]

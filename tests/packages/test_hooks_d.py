@@ -32,7 +32,7 @@ def podman(tmp_path_factory):
 
 
 def start(podman, *annotations, flags=(), **options):
-    """Returns the result, with the CUDA level that loads as its stdout's last word."""
+    """The last word of its output is the CUDA level that loads."""
     libcuda = nvidia.libcuda(535)
     flags = [*flags, f"--volume={libcuda}:/usr/local/nvidia/lib64/{libcuda.name}:ro"]
     flags += [f"--annotation=cdi-hooks/{annotation}" for annotation in annotations]
