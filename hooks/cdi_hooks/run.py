@@ -27,7 +27,7 @@ class Run:
         self.log = Log(None if os.isatty(0) else "")
         self.hook_name = ""
 
-    def main(self, args: list[str], cwd: str, executed_name: str) -> int:
+    def main(self, args: list[str], cwd: str, executed_name: str = "") -> int:
         try:
             self._run_all(CommandLine(args, cwd, executed_name))
         except HookError as error:
