@@ -47,7 +47,8 @@ GUARDS = {
     "text is escaped": (
         "report.py", "if text.isprintable():", "if True:", "frame/test_log.py", "stays_text"),
     "hooks take turns": ("hook.py", "container.root().lock()", "pass", CRASHES, "twenty"),
-    "leftovers are swept": ("plan.py", "for f in folders if", "for f in () if", CRASHES, "leftover"),
+    "leftovers are swept": (
+        "plan.py", "for f in folders if", "for f in () if", CRASHES, "leftover"),
     "no mount propagates": (
         "linux/mounter.py", " or mount.is_shared", "", STAGES, "shared_volume"),
     "the working directory is verified": (
@@ -55,7 +56,8 @@ GUARDS = {
     "the environment is dropped": (
         "launcher.c", "command, environment);", "command, environ);", LAUNCHER, "environment"),
     "Python is isolated": (
-        "launcher.c", 'if (chdir("/") < 0)', 'if (0)', LAUNCHER, "environment", ("launcher.c", '"-I", ', "")),
+        "launcher.c", 'if (chdir("/") < 0)', 'if (0)', LAUNCHER, "environment",
+        ("launcher.c", '"-I", ', "")),
     "the probe has its own root": (
         "sandbox.c", ' || chroot(".") < 0', "", SANDBOX, f"{CONTAINED} and getenv",
         ("probe.c", '"/%d"', '"./%d"')),
