@@ -5,7 +5,7 @@ import signal
 import sys
 
 from cdi_hooks import __version__
-from cdi_hooks.ctl import explain, ldcache, probe, resctrl, spec
+from cdi_hooks.ctl import doctor, explain, ldcache, node, probe, resctrl, spec
 from cdi_hooks.errors import HookError
 from cdi_hooks.report import printable
 
@@ -16,7 +16,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in (explain, ldcache, probe, resctrl, spec):
+    for command in (doctor, explain, ldcache, node, probe, resctrl, spec):
         command.register(commands)
     return parser
 

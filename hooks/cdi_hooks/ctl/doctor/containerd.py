@@ -1,0 +1,56 @@
+"""What containerd's CRI plugin makes of its configuration and the files that this imports."""
+
+import glob
+import os
+from dataclasses import dataclass
+
+from cdi_hooks.ctl.doctor.settings import Table, load, lookup
+
+DEFAULT_CONFIG = "/etc/containerd/config.toml"
+# The plugin's table, by the version of the file.
+_TABLES = {1: "cri", 2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
+
+
+@dataclass
+class Cri:
+    is_disabled: bool
+    enable_cdi: bool
+    spec_folders: list[str] | None
+    place: str  # Where a setting must stand to count.
+
+
+def read_cri(config: str, release: tuple[int, ...]) -> Cri:
+    is_on_by_default = release >= (2,)
+    cri = Cri(False, is_on_by_default, None, "")
+    for path, values in _with_imports(config, release).items():
+        version = lookup(path, values, ("version",), int) or 1
+        table = _TABLES[max(1, min(version, 3))]
+        disabled = lookup(path, values, ("disabled_plugins",), list) or []
+        cri.is_disabled |= not set(disabled).isdisjoint(_TABLES.values())
+        has_table = lookup(path, values, ("plugins", table), dict) is not None
+        enable = lookup(path, values, ("plugins", table, "enable_cdi"), bool)
+        folders = lookup(path, values, ("plugins", table, "cdi_spec_dirs"), list)
+        # Before 2.1, a later file's table takes the place of the whole earlier one.
+        replaces = has_table and release < (2, 1)
+        if replaces:
+            cri.enable_cdi, cri.spec_folders = is_on_by_default, None
+        if replaces or enable is not None or not cri.place:
+            cri.place = f'[plugins."{table}"] of {path}'
+        if not values and path == config:
+            cri.place = f'[plugins."{_TABLES[2]}"] of {path}, below version = 2'
+        cri.enable_cdi = cri.enable_cdi if enable is None else enable
+        cri.spec_folders = cri.spec_folders if folders is None else folders
+    return cri
+
+
+def _with_imports(config: str, release: tuple[int, ...]) -> dict[str, Table]:
+    files: dict[str, Table] = {}
+    pending = [config]
+    while pending:
+        if (path := pending.pop(0)) in files:
+            continue
+        files[path] = load(path)
+        for pattern in lookup(path, files[path], ("imports",), list) or []:
+            pattern = os.path.join(glob.escape(os.path.dirname(path)), pattern)
+            pending += sorted(map(os.path.normpath, glob.glob(pattern)))
+    return files

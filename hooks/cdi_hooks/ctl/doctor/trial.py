@@ -1,0 +1,94 @@
+"""Start a container whose program can succeed only after the hooks have run.
+
+The program is the node's own dynamic loader, listing what libm needs. It is given libm by a link
+that create-symlinks must make, and libc lies in a folder that only update-ldcache makes known.
+"""
+
+import contextlib
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from cdi_hooks.cdi import calls
+from cdi_hooks.ctl.doctor import glibc, programs
+from cdi_hooks.ctl.doctor.result import Result
+from cdi_hooks.errors import HookError
+
+_FOLDER, _LINK, _LOADER = "/doctor", "/made-by-hook", "/lib/ld-linux.so"
+_CHAIN = (
+    calls.Call("create-symlinks", (f"--link={_FOLDER}/libm.so.6::{_LINK}",)),
+    calls.Call("update-ldcache", (f"--folder={_FOLDER}", "--log=none")),
+)
+
+
+def check(launcher: str, runtime_name: str | None) -> Iterator[Result]:
+    names = ("runc", "crun") if runtime_name is None else (runtime_name,)
+    if not (runtime := next(filter(None, map(programs.find, names)), None)):
+        raise HookError(f"there is no {' and no '.join(names)}", "name a runtime with --runtime")
+
+    with tempfile.TemporaryDirectory(prefix="cdi-hooks-doctor-") as scratch:
+        try:
+            listing = _start(runtime, Path(scratch, "hooked"), launcher)
+        except HookError as error:
+            raise HookError(error.cause, _remedy(runtime, Path(scratch, "bare"))) from None
+    if f"libc.so.6 => {_FOLDER}/libc.so.6" not in listing:
+        cause = f"the container under {runtime} did not load the library that the hooks give it"
+        raise HookError(cause, "check that --runtime names an OCI runtime")
+    hooks = " and ".join(call.name for call in _CHAIN)
+    yield Result("ok", f"{runtime} ran {hooks}, and the container loaded a library by them")
+
+
+def _remedy(runtime: str, bundle: Path) -> str:
+    """A container without hooks tells whose fault it is."""
+    try:
+        _start(runtime, bundle, None)
+    except HookError:
+        return "it fails without hooks too: run doctor as root, or name another --runtime"
+    return "it starts without hooks: mend what is said of the installation, or install it again"
+
+
+def _start(runtime: str, bundle: Path, launcher: str | None) -> str:
+    (bundle / "rootfs/etc").mkdir(parents=True)
+    (bundle / "config.json").write_text(json.dumps(_config(launcher)))
+    command, name = [runtime, f"--root={bundle}/state"], f"cdi-hooks-doctor-{uuid.uuid4().hex[:12]}"
+    if os.path.basename(runtime) == "crun":
+        command.append("--cgroup-manager=disabled")
+    try:
+        return programs.output_of(*command, "run", f"--bundle={bundle}", name, remedy="")
+    finally:
+        # After a timeout or an interrupt, the container would outlive us.
+        with contextlib.suppress(HookError):
+            programs.output_of(*command, "delete", "--force", name, remedy="")
+
+
+def _config(launcher: str | None) -> dict[str, object]:
+    # Mounted and not copied, since the temporary folder may be noexec.
+    files = {_LOADER: "ld", f"{_FOLDER}/libc.so.6": "libc", f"{_FOLDER}/libm.so.6": "libm"}
+    mounts = [
+        {"destination": inside, "source": glibc.loaded(stem), "options": ["bind", "ro"]}
+        for inside, stem in files.items()
+    ]
+    namespaces = ["pid", "mount", "ipc", "uts", "network"]
+    users = {}
+    if os.geteuid():
+        namespaces.append("user")
+        for key, own in (("uidMappings", os.geteuid()), ("gidMappings", os.getegid())):
+            users[key] = [{"containerID": 0, "hostID": own, "size": 1}]
+    args = ["--list", _LINK] if launcher else ["--library-path", _FOLDER, f"{_FOLDER}/libc.so.6"]
+    entries = calls.entries("createContainer", launcher, _CHAIN, fuse=True) if launcher else []
+    hooks = [{key: entry[key] for key in ("path", "args", "env")} for entry in entries]
+    return {
+        "ociVersion": "1.0.2",
+        "root": {"path": "rootfs"},
+        "process": {"args": [_LOADER, *args], "cwd": "/", "user": {"uid": 0, "gid": 0}},
+        "mounts": [
+            {"destination": "/proc", "type": "proc", "source": "proc"},
+            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
+            *mounts,
+        ],
+        "hooks": {"createContainer": hooks},
+        "linux": {"namespaces": [{"type": kind} for kind in namespaces], **users},
+    }

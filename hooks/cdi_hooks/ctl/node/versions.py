@@ -1,0 +1,129 @@
+"""The installations on a node: HOME/versions/NAME side by side, and the link HOME/current."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from cdi_hooks.cdi import files
+from cdi_hooks.cdi.calls import LAUNCHER
+from cdi_hooks.errors import BadInput, HookError
+
+# A hook that started before a switch goes on reading its own version.
+_RETIREMENT_SECONDS = 600
+_NOBODY = 65534
+_UNFINISHED = ".unfinished"
+
+
+class Versions:
+    """The image and the node have the installation at one path, which its programs embed."""
+
+    def __init__(self) -> None:
+        self._own = Path(sys.prefix)
+        if self._own.parent.name != "versions":
+            cause = f"{self._own} is not a self-contained installation"
+            raise BadInput(cause, "run this in the image that packaging/kubernetes builds")
+        self._folder = self._own.parent
+        self.home = self._folder.parent
+        self._current = self.home / "current"
+        self.launcher = str(self._current / "bin" / LAUNCHER)
+
+    def install(self, source: str) -> None:
+        """`source` is this installation in the image. Cut short anywhere, it leaves all usable."""
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with files.locked(str(self.home)):
+                if not self._own.exists():
+                    self._copy(source)
+                self._try_out()
+                self._switch()
+        except OSError as error:
+            remedy = "free some space, or build the image with a NODE_HOME that can be written"
+            raise HookError(f"cannot install in {self.home}: {error.strerror}", remedy) from None
+
+    def prune(self) -> None:
+        with files.locked(str(self.home)):
+            for version in list(self._folder.iterdir()):
+                is_in_use = version == self._own or version.samefile(self._current)
+                if not is_in_use and time.time() - version.stat().st_mtime > _RETIREMENT_SECONDS:
+                    self._discard(version)
+                    print(f"removed {version}")
+
+    def remove_all(self) -> None:
+        self._current.unlink(missing_ok=True)
+        for version in list(self._folder.glob("*")):
+            self._discard(version)
+        shutil.rmtree(self.home)
+
+    def _discard(self, version: Path) -> None:
+        """Renamed first, so that half of a version is never taken for a whole one."""
+        shutil.rmtree(self.home / _UNFINISHED, ignore_errors=True)
+        shutil.rmtree(version.rename(self.home / _UNFINISHED))
+
+    def _copy(self, source: str) -> None:
+        unfinished = self.home / _UNFINISHED
+        shutil.rmtree(unfinished, ignore_errors=True)
+        try:
+            _copy_durably(Path(source), unfinished)
+            unfinished.rename(self._own)
+        finally:
+            shutil.rmtree(unfinished, ignore_errors=True)
+        _sync(self._folder)
+
+    def _try_out(self) -> None:
+        """As a plain user, which is what a hook in a user namespace is to the node's files."""
+        launcher = self._own / "bin" / LAUNCHER
+        try:
+            done = subprocess.run(
+                [launcher, "--version"],
+                user=_NOBODY,
+                group=_NOBODY,
+                extra_groups=[],
+                capture_output=True,
+                errors="replace",
+            )
+        except OSError as error:
+            remedy = f"let every user reach {self.home}, on a mount without noexec"
+            raise HookError(f"cannot run {launcher}: {error.strerror}", remedy) from None
+        if done.returncode:
+            cause = f"{launcher} fails on this node: {' '.join(done.stderr.split())[-300:]}"
+            raise HookError(cause, f"remove {self._own}, and it is copied again")
+
+    def _switch(self) -> None:
+        target = self._own.relative_to(self.home)
+        if self._current.is_symlink() and self._current.readlink() == target:
+            return
+        link = self.home / ".next"
+        link.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.utime(self._current)  # Its retirement begins.
+        link.symlink_to(target)
+        link.rename(self._current)
+        _sync(self.home)
+        print(f"switched {self._current} to {target}")
+
+
+def _copy_durably(source: Path, target: Path) -> None:
+    """Root's, readable by all, and with the times that keep the bundle of byte code valid."""
+    if source.is_dir():
+        target.mkdir()
+        for entry in source.iterdir():
+            _copy_durably(entry, target / entry.name)
+    else:
+        shutil.copyfile(source, target)
+    status = source.stat()
+    os.chown(target, 0, 0)
+    target.chmod(0o755 if status.st_mode & 0o100 else 0o644)
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+    _sync(target)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,62 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: cdi-hooks
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: cdi-hooks
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # One pod a node at any time: an installer must be gone before the uninstaller starts.
+      maxSurge: 0
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: cdi-hooks
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      hostPID: true
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: node
+          image: cdi-hooks
+          command: [/bin/cdi-hookctl, node]
+          args:
+            - install
+            - --host=/host
+            - --status-file=/status/left
+            - --policy=/config/resctrl.yaml
+          readinessProbe:
+            exec:
+              command: [/bin/cdi-hookctl, node, ready, --status-file=/status/left]
+            periodSeconds: 10
+            timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests: {cpu: 20m, memory: 64Mi}
+            limits: {memory: 256Mi}
+          securityContext:
+            # Kubernetes has no other way to ask for the node's cgroup namespace.
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            # A resctrl mount that is made later must show too.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
+            - {name: config, mountPath: /config, readOnly: true}
+            - {name: status, mountPath: /status}
+      volumes:
+        - name: host
+          hostPath: {path: /, type: Directory}
+        - name: config
+          configMap: {name: cdi-hooks}
+        - name: status
+          emptyDir: {medium: Memory}
