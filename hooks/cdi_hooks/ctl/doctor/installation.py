@@ -85,7 +85,8 @@ def _unreadable(entries: dict[Path, os.stat_result]) -> Iterator[Result]:
     holders = {path.parent for path in entries if path.suffix in (".py", ".so")}
     if paths := [p for p, status in entries.items() if needed_bits(p, status) & ~status.st_mode]:
         cause = f"other users cannot read {_named(paths)}, so hooks fail in a user namespace"
-        yield Result("warning", cause, f"install it elsewhere, or {_chmod('o+rX', paths)}")
+        mode = "o+rX" if any(needed_bits(p, entries[p]) & 0o004 for p in paths) else "o+x"
+        yield Result("warning", cause, f"install it in a system folder, or {_chmod(mode, paths)}")
 
 
 def _named(paths: list[Path]) -> str:

@@ -48,13 +48,17 @@ def _check_libcuda(root: Root, driver: Version) -> Result:
         return Result("warning", f"the host's loader finds no {SONAME}", remedy)
     if library.version and library.version.numbers != driver.numbers:
         cause = f"{library.path} is not of the loaded driver {driver}, so CUDA fails with error 803"
-        return Result("failure", cause, "reboot after a driver upgrade, or install the same version")
+        return Result(
+            "failure", cause, "reboot after a driver upgrade, or install the same version"
+        )
     probe = library.start_probe(loaders.search_folders())
     outcome = probe.outcome() if probe else library.outcome
     if outcome.failure:
         cause = f"{library.path} does not load: {outcome.failure}"
         return Result("failure", cause, "install the driver's libraries again")
-    offer = f"offers CUDA {outcome.cuda}" if outcome.cuda else "was not loaded, for lack of a sandbox"
+    offer = (
+        f"offers CUDA {outcome.cuda}" if outcome.cuda else "was not loaded, for lack of a sandbox"
+    )
     return Result("ok", f"{library.path} {offer}")
 
 
