@@ -22,7 +22,7 @@ class Patient(Tree):
         # Whatever hardware this machine has stays out of the results.
         (self / "/sys/fs/cgroup").mkdir(parents=True)
         self.first("mount", "--rbind", "/sys/fs/cgroup", f"{self.inside}/sys/fs/cgroup")
-        for folder in ("/sys/module", "/sys/bus", "/sys/fs", "/proc/driver"):
+        for folder in ("/sys/module", "/sys/bus", "/sys/fs"):
             self.cover(folder)
 
     def show_host_cgroups(self):

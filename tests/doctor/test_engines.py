@@ -35,7 +35,7 @@ def test_containerd_1_6_drops_devices(patient):
 
 
 CONFIGS = {
-    "none": {},
+    "empty": {CONFIG: ""},
     "on": {CONFIG: V2 + ON},
     "off": {CONFIG: V2 + OFF},
     "commented out": {CONFIG: V2 + "# " + ON},

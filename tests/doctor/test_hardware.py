@@ -7,6 +7,11 @@ from tests.support import compiled, nvidia
 from tests.support.trees import MULTIARCH
 
 
+@pytest.fixture(autouse=True)
+def hide_any_real_driver(patient):
+    patient.cover("/proc/driver")
+
+
 def load_driver(patient, branch, nodes=("nvidia0", "nvidiactl", "nvidia-uvm")):
     patient.write("/sys/module/nvidia/version", nvidia.version_of(nvidia.libcuda(branch)))
     patient.first("mount", "-t", "tmpfs", "none", "/dev")

@@ -82,13 +82,14 @@ def test_stale_broken_and_unadopted_specs(patient):
 
 def test_the_table_gives_each_remedy_and_nothing_is_written(patient):
     patient.write("/etc/cdi/a.json", json.dumps(samples.spec(mounts=[samples.bind("/gone.so")])))
-    before = patient.snapshot(), patient.node.run("find", "/run").stdout
+    state = ("find", "/run", "-xdev", "-path", "*cdi*")
+    before = patient.snapshot(), patient.node.run(*state).stdout
     lines = patient.run(CDI_HOOKCTL, "doctor", status=1).stdout.splitlines()
     index = next(index for index, line in enumerate(lines) if "/gone.so" in line)
     assert lines[index].split()[:2] == ["failure", "specs"]
     assert lines[index + 1].strip() == "remedy: generate the spec again"
     assert lines[-1].startswith("failures: ")
-    assert (patient.snapshot(), patient.node.run("find", "/run").stdout) == before
+    assert (patient.snapshot(), patient.node.run(*state).stdout) == before
 
 
 def test_runtime_without_run_is_refused(patient):

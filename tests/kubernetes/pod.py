@@ -8,11 +8,12 @@ from tests.kubernetes import manifests
 from tests.support.containers import Image
 from tests.support.trees import Tree, run
 
-_PRIVILEGES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "SYS_CHROOT", "SYS_PTRACE"]
+# Those that the installer uses, of all that a privileged pod has.
+_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "SYS_CHROOT"]
 
 
 def wait_until(condition, explain=str):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 20
     while not condition():
         assert time.monotonic() < deadline, explain()
         time.sleep(0.05)
@@ -63,12 +64,15 @@ class Pod:
     def _configure(self, config):
         context = self._container["securityContext"]
         config["root"]["readonly"] = context["readOnlyRootFilesystem"]
-        granted = [f"CAP_{name}" for name in _PRIVILEGES if context["privileged"]]
+        granted = [f"CAP_{name}" for name in _CAPABILITIES]
         config["process"]["capabilities"] = dict.fromkeys(
             config["process"]["capabilities"], granted
         )
         if self._spec["hostPID"]:
             config["linux"]["namespaces"].remove({"type": "pid"})
+        # As containerd and CRI-O do it.
+        if not context["privileged"]:
+            config["linux"]["namespaces"].append({"type": "cgroup"})
         for mount in config["mounts"]:
             if "options" in mount:
                 mount["options"].append("rbind")

@@ -1,9 +1,11 @@
 """Plain files stand in for the node's resctrl mount and cgroups."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.kubernetes.host import BIN
-from tests.resctrl.stand_in import POLICY, StandIn
+from tests.resctrl.stand_in import EVERYTHING, POLICY, StandIn
 
 POLICY_FILE = "/etc/cdi-hooks/resctrl.yaml"
 
@@ -68,9 +70,19 @@ def test_a_node_without_resctrl_is_ready_and_may_get_it_later(host, start_pod, m
 
 
 def test_reconcile_refuses_a_pid_namespace_of_the_pods_own(start_pod, machine):
-    before = best_effort(machine)
     start_pod(policy=POLICY, edit=lambda spec: spec.update(hostPID=False)).waiting_for("hostPID")
-    assert best_effort(machine) == before
+    assert best_effort(machine) == EVERYTHING
+
+
+def test_reconcile_refuses_a_cgroup_namespace_of_the_pods_own(host, start_pod, machine):
+    def drop_privilege(spec):
+        spec["containers"][0]["securityContext"]["privileged"] = False
+
+    if not Path("/sys/fs/cgroup/cgroup.controllers").exists():
+        (machine.cgroups / "cgroup.controllers").unlink()
+        machine.cgroups.write("pids/tasks", "")
+    start_pod(policy=POLICY, edit=drop_privilege).waiting_for("cgroup namespace")
+    assert best_effort(machine) == EVERYTHING
 
 
 def test_without_the_flag_resctrl_is_left_alone(host, start_pod, machine):

@@ -8,6 +8,7 @@ from cdi_hooks.ctl.resctrl.reconcile import Reconciler
 from cdi_hooks.ctl.spec.common import say
 from cdi_hooks.errors import HookError
 from cdi_hooks.linux import procfs
+from cdi_hooks.linux.cgroups import Hierarchy
 from cdi_hooks.linux.resctrl import Mount
 
 
@@ -45,5 +46,5 @@ def _require_host_namespaces() -> None:
     """In others, reconcile would move the wrong tasks or none."""
     if procfs.own_pid() != os.getpid():
         raise HookError("reconcile needs the node's PID namespace", "set hostPID: true")
-    if not os.path.samefile("/proc/self/ns/cgroup", "/proc/1/ns/cgroup"):
+    if Hierarchy().cgroup_of(1).startswith("/.."):
         raise HookError("reconcile needs the node's cgroup namespace", "set privileged: true")
