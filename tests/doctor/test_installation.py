@@ -27,7 +27,7 @@ def test_a_sound_installation(patient, prefix):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["bin/cdi-hook", "bin/python3", "lib/*/os.pyc", "**/cdi-cuda-probe", ".."]
+    "pattern", ["bin/cdi-hook", "bin/python3", "lib/*/struct.pyc", "**/cdi-cuda-probe", ".."]
 )
 def test_a_file_of_another_user(patient, prefix, pattern):
     os.chown(next(prefix.glob(pattern)), USER_ID, 0)

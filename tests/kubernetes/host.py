@@ -36,7 +36,7 @@ class Host(Tree):
 
     def entering(self, *folders):
         """Shell commands that make this the root of a mount namespace, with `folders` in it."""
-        commands = [["mount", "--bind", self.path, self.path]]
+        commands = [["mount", "--rbind", self.path, self.path]]
         for folder in ("/proc", "/dev", "/sys/fs/cgroup", CACHE, *folders):
             commands.append(["mount", "--rbind", "-o", "X-mount.mkdir", folder, self / folder])
         commands += [["cd", self.path], ["pivot_root", ".", ".old"]]

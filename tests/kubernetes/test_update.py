@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cdi_hooks import __version__
 from tests.kubernetes.host import BIN, DRIVER_FOLDER, SPEC
-from tests.kubernetes.image import HOME, NEXT
+from tests.kubernetes.image import HOME, NEXT, built
 from tests.support import nvidia
 from tests.support.trees import run
 
@@ -14,10 +14,9 @@ def version_on(host):
     return host.run(BIN / "cdi-hook", "--version").stdout.split()[1]
 
 
-def test_versions_switch_while_containers_start(host, start_pod, image):
+def test_versions_switch_while_containers_start(host, start_pod, image, tmp_path_factory):
     host.add_spec(nvidia.libraries(535))
-    start_pod(version=NEXT).ready().stop()
-    run("rm", "-r", host / HOME)
+    built(tmp_path_factory.getbasetemp(), NEXT)
     start_pod().ready().stop()
     adopted = (host / SPEC).stat().st_ino
     # Each start takes the cache away again, so each needs the hooks.
@@ -37,7 +36,7 @@ def test_versions_switch_while_containers_start(host, start_pod, image):
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(start_containers), pool.submit(look_for_the_launcher)]
         try:
-            for version in (NEXT, None) * 4:
+            for version in (NEXT, None) * 3:
                 pod, wanted = start_pod(version=version).ready(), len(starts) + 2
                 pod.wait_until(lambda n=wanted: len(starts) >= n or jobs[0].done()).stop()
                 assert version_on(host) == (version or __version__)

@@ -1,5 +1,6 @@
 """cdi-hookctl node install: put this version on the node, and keep the node as it should be."""
 
+import os
 import sys
 from argparse import Namespace
 
@@ -34,6 +35,9 @@ class Installer:
         self._versions.install(self._image_copy)
 
     def make_pass(self) -> list[str]:
+        # The specs name it, so without it no container of theirs starts.
+        if not os.path.exists(self._versions.launcher):
+            self.install()
         self._specs.look()
         left = [] if self._specs.has_run else ["the specs are yet to be adopted"]
         if self._policy_source:

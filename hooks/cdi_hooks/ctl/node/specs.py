@@ -9,6 +9,8 @@ from cdi_hooks.cdi.registry import DEFAULT_FOLDERS, distinct, files_in
 from cdi_hooks.ctl.spec import adopt
 
 _RETRY_SECONDS = 60
+# A DRA driver may write specs without a pause.
+_MOST_LOOKS_TO_WAIT = 10
 
 _Stamps = dict[str, tuple[int, int, int]]
 
@@ -29,6 +31,7 @@ class SpecWatch:
         self._seen: _Stamps | None = None
         self._handled: _Stamps | None = None
         self._retry_at = float("inf")
+        self._looks_waited = 0
         self.has_run = False
 
     def files(self) -> list[str]:
@@ -38,7 +41,11 @@ class SpecWatch:
         """A file that changed since the last look may still be being written, so it waits."""
         stamps, earlier = self._stamps(), self._seen
         self._seen = stamps
-        if stamps == earlier and (stamps != self._handled or time.monotonic() > self._retry_at):
+        if stamps != earlier and self._looks_waited < _MOST_LOOKS_TO_WAIT:
+            self._looks_waited += 1
+            return
+        self._looks_waited = 0
+        if stamps != self._handled or time.monotonic() > self._retry_at:
             has_failed = adopt.run(self._arguments)
             self._retry_at = time.monotonic() + _RETRY_SECONDS if has_failed else float("inf")
             self._handled, self.has_run = stamps, True
