@@ -22,7 +22,7 @@ class Cri:
 def read_cri(config: str, release: tuple[int, ...]) -> Cri:
     is_on_by_default = release >= (2,)
     cri = Cri(False, is_on_by_default, None, "")
-    for path, values in _with_imports(config, release).items():
+    for path, values in _with_imports(config).items():
         version = lookup(path, values, ("version",), int) or 1
         table = _TABLES[max(1, min(version, 3))]
         disabled = lookup(path, values, ("disabled_plugins",), list) or []
@@ -30,8 +30,8 @@ def read_cri(config: str, release: tuple[int, ...]) -> Cri:
         has_table = lookup(path, values, ("plugins", table), dict) is not None
         enable = lookup(path, values, ("plugins", table, "enable_cdi"), bool)
         folders = lookup(path, values, ("plugins", table, "cdi_spec_dirs"), list)
-        # Before 2.1, a later file's table takes the place of the whole earlier one.
-        replaces = has_table and release < (2, 1)
+        # Before 2.0, a later file's table takes the place of the whole earlier one.
+        replaces = has_table and release < (2,)
         if replaces:
             cri.enable_cdi, cri.spec_folders = is_on_by_default, None
         if replaces or enable is not None or not cri.place:
@@ -43,7 +43,7 @@ def read_cri(config: str, release: tuple[int, ...]) -> Cri:
     return cri
 
 
-def _with_imports(config: str, release: tuple[int, ...]) -> dict[str, Table]:
+def _with_imports(config: str) -> dict[str, Table]:
     files: dict[str, Table] = {}
     pending = [config]
     while pending:
