@@ -98,7 +98,7 @@ class Bench:
         image, report = self.container(extra, variant), self.scratch / "memory"
         report.write_text("")
         for hook in image.hooks:
-            hook["args"][:1] = ["time", "-f%M", "-ao", str(report), hook["path"]]
+            hook["args"] = ["time", "-f%M", "-ao", str(report), hook["path"], *hook["args"][1:]]
             hook["path"] = tool("time")
         image.start("true")
         self.check_and_remove(image, extra, variant)
