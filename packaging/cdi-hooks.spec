@@ -26,6 +26,7 @@ BuildRequires:  python3dist(setuptools)
 BuildRequires:  python3dist(shtab) >= 1.7
 Requires:       python3dist(cffi) >= 1.15
 Requires:       python3dist(pyyaml) >= 6
+Requires:       (python3dist(tomli) if python3 < 3.11)
 
 %description
 The hooks make mounted driver libraries loadable, choose between the host's
