@@ -38,8 +38,8 @@ class Node:
             raise Unavailable(f"engines need root: {self._holder.communicate()[1].decode()}")
         self._cover_system_directories()
         self._add_user()
-        sources = Path(cdi_hooks.__file__).parent.parent
-        self._reveal(CACHE, sources, BIN.parent, Path(sys.prefix), Path(sys.base_prefix))
+        sources, tests = Path(cdi_hooks.__file__).parent.parent, Path(__file__).parent.parent
+        self._reveal(CACHE, sources, tests, BIN.parent, Path(sys.prefix), Path(sys.base_prefix))
 
     def close(self):
         self._holder.communicate()
