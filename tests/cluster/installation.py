@@ -48,7 +48,9 @@ def helm_upgrade(cluster, values, **options):
 
 
 def helm_uninstall(cluster, **options):
-    flags = ("--wait", "--cascade=foreground")  # So that its pod is gone before the next test.
+    """Wait until its pod is gone, so that the next test starts clean."""
+    # Plain --wait watches for events, and can return while the DaemonSet is still terminating.
+    flags = ("--wait=legacy", "--cascade=foreground")
     return cluster.run("helm", "uninstall", "cdi-hooks", NAMESPACE, *flags, **options)
 
 
