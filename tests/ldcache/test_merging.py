@@ -5,6 +5,8 @@ import re
 import pytest
 
 from cdi_hooks.formats import ldcache
+from cdi_hooks.ldcache.conf import Conf
+from cdi_hooks.linux.root import Root
 from tests.support.downloads import tool
 from tests.support.trees import CDI_HOOK, MULTIARCH, Tree, run
 
@@ -153,3 +155,8 @@ def test_an_include_loop_ends(tree):
     tree.library("/looped/libx.so.1")
     tree.update()
     assert tree.cached("libx.so.1") == ["/looped/libx.so.1"]
+
+
+def test_our_drop_ins_are_not_among_the_images_directories(tree):
+    with Root(str(tree.path)) as root:
+        assert Conf(root).image_folders() == ["/usr/local/lib"]

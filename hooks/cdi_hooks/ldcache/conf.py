@@ -37,7 +37,7 @@ class Conf:
         self._read(CONF, depth=0)
 
     def image_folders(self) -> list[str]:
-        return [item for item in self.order if isinstance(item, str)]
+        return [item for item in self.order if not isinstance(item, Role)]
 
     def includes(self, role: Role) -> bool:
         """Whether ldconfig reads the role's drop-in. Compat's must be the first thing it reads."""
