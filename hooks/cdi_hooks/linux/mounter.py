@@ -56,7 +56,7 @@ class Mounter:
 
     def change_read_only(self, folder: str, change: Callable[[], None]) -> None:
         """Run `change` on a writable overlay of a directory, then make the overlay read-only."""
-        with self._open_target(folder) as target:
+        with self._root.resolve(folder) as target:
             mount = self._unshared_mount_of(target, folder)
             with self._namespace:
                 top = self._root.inside(mount.point if mount.is_ours else target.real_path())

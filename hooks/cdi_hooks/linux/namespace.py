@@ -76,16 +76,15 @@ class Namespace:
         except OSError:
             return False  # PID 1 is closed to us, so we are in a user namespace.
 
-    def _lines(self) -> list[bytes]:
-        with open(f"{self.process}/mountinfo", "rb") as file:
-            return file.read().split(b"\n")[:-1]
-
     def mounts(self) -> list[MountInfo]:
-        return [MountInfo(line) for line in self._lines()]
+        with open(f"{self.process}/mountinfo", "rb") as table:
+            return [MountInfo(line) for line in table]
 
     def mount_of(self, fd: int) -> MountInfo | None:
+        """Reads no further than its line, since a busy node has thousands of mounts to describe."""
         start = b"%d " % mount_id(fd)
-        return next((MountInfo(line) for line in self._lines() if line.startswith(start)), None)
+        with open(f"{self.process}/mountinfo", "rb") as table:
+            return next((MountInfo(line) for line in table if line.startswith(start)), None)
 
     def __enter__(self) -> None:
         if not self.is_current:
