@@ -13,11 +13,6 @@ static const char our_hooks[] = " check-requirements resctrl ";
 static const char common_flags[] = " bundle container-spec env gpu log root ";
 static const char compat_flags[] = " mode nvml-library requirements verify ";
 
-static bool is_among(const char *word, const char *list)
-{
-	return !strchr(word, ' ') && strstr(list, formatted(" %s ", word));
-}
-
 static bool is_known_hook(const char *word)
 {
 	return is_among(word, shared_hooks) || is_among(word, our_hooks);

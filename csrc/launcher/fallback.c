@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "child.h"
 #include "log.h"
 #include "text.h"
 
@@ -65,36 +65,6 @@ const char *fallback_program(void)
 	return S_ISREG(theirs.st_mode) && !is_us ? program : NULL;
 }
 
-/* A runtime that ends a hook at its timeout knows only of the process that it started. */
-static pid_t fork_tied_child(void)
-{
-	pid_t parent = getpid();
-
-	signal(SIGCHLD, SIG_DFL); /* If it were ignored, the child's status would be lost. */
-	pid_t child = fork();
-
-	if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
-		_exit(1);
-	return child;
-}
-
-static int wait_for(pid_t child)
-{
-	int status;
-
-	while (waitpid(child, &status, 0) < 0)
-		if (errno != EINTR)
-			die("wait for", "the hook", "please report it");
-	return status;
-}
-
-static _Noreturn void exit_like(int status)
-{
-	if (WIFSIGNALED(status))
-		raise(WTERMSIG(status));
-	_exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
-}
-
 /* Whether a process was told to end, or ran out of memory, and did not fail by itself. */
 static bool was_stopped(int status)
 {
@@ -103,31 +73,14 @@ static bool was_stopped(int status)
 	return number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP;
 }
 
-void fall_back_if_child_cannot_run(const struct fallback *fallback)
+void fall_back_unless_child_ran(const struct fallback *fallback, int reports, int status)
 {
 	static char report[1000];
-	int ends[2];
+	bool has_report = read(reports, report, sizeof(report) - 1) > 0;
 
-	if (pipe2(ends, O_NONBLOCK) < 0)
-		return;
-	pid_t child = fork_tied_child();
-
-	if (child <= 0) {
-		close(ends[0]);
-		if (child == 0)
-			report_fd = ends[1];
-		else /* The container's limit on tasks leaves room for Python alone. */
-			close(ends[1]);
-		return;
-	}
-	close(ends[1]);
-
-	int status = wait_for(child);
-	bool has_report = read(ends[0], report, sizeof(report) - 1) > 0;
-
-	close(ends[0]);
+	close(reports);
 	if (*report == IN_CHARGE || was_stopped(status))
-		exit_like(status);
+		return;
 	if (has_report)
 		fall_back(fallback, report);
 	fall_back(fallback, formatted("Python ended with %s %d before it ran the hook; reinstall cdi-hooks",

@@ -18,10 +18,10 @@ struct fallback {
 const char *fallback_program(void);
 
 /*
- * Fork, and return in the child, with `report_fd` set. The parent waits. It falls back unless the
- * child has written "+" there, which Python does before it reads the state.
+ * For a child that ended with `status`. Returns if it has written "+" to the pipe `reports`, which
+ * Python does before it reads the state, or if it was stopped from outside.
  */
-void fall_back_if_child_cannot_run(const struct fallback *fallback);
+void fall_back_unless_child_ran(const struct fallback *fallback, int reports, int status);
 
 /*
  * Run the entry's calls with NVIDIA's program, and exit with its status. `reason` is printed and

@@ -16,7 +16,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "child.h"
 #include "fallback.h"
+#include "prefetch.h"
 #include "receipts.h"
 #include "text.h"
 
@@ -113,21 +115,48 @@ static char **kept_environment(void)
 	return environment;
 }
 
-/* Hands over, or returns in a process that should start Python. */
-static void prepare_fallback(char **args, const char *name, char **environment, const char *cwd)
+static _Noreturn void hand_over(struct fallback *fallback, char **args)
 {
-	struct fallback fallback = { fallback_program(), .environment = environment, .cwd = cwd };
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	fallback->entry = parse_entry(args, "");
+	fall_back(fallback, NULL);
+}
 
-	if (!fallback.program)
+/*
+ * Returns in the process that should start Python, with `report_fd` set if it can fall back. That
+ * is a child if the launcher has work of its own: to prefetch `libraries`, or to fall back.
+ */
+static void stay_beside_python(const struct fallback *fallback, int libraries)
+{
+	const struct entry *entry = &fallback->entry;
+	int reports[2] = { -1, -1 };
+	bool can_fall_back = fallback->program && !entry->is_by_hand &&
+			     (entry->state_file || !isatty(STDIN_FILENO)) &&
+			     pipe2(reports, O_NONBLOCK) == 0;
+
+	if (!can_fall_back && libraries < 0)
 		return;
-	if (*args && !strcmp(*args, HAND_OVER)) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		fallback.entry = parse_entry(args + 1, "");
-		fall_back(&fallback, NULL);
+
+	pid_t child = fork_tied_child();
+
+	if (child == 0) {
+		close(reports[0]);
+		report_fd = reports[1];
+		return;
 	}
-	fallback.entry = parse_entry(args, name);
-	if (!fallback.entry.is_by_hand && (fallback.entry.state_file || !isatty(STDIN_FILENO)))
-		fall_back_if_child_cannot_run(&fallback);
+	close(reports[1]);
+	if (child < 0) { /* The container's limit on tasks leaves room for Python alone. */
+		close(reports[0]);
+		return;
+	}
+	if (libraries >= 0)
+		prefetch(libraries, child);
+
+	int status = wait_for(child);
+
+	if (can_fall_back)
+		fall_back_unless_child_ran(fallback, reports[0], status);
+	exit_like(status);
 }
 
 int main(int argc, char **argv)
@@ -147,14 +176,20 @@ int main(int argc, char **argv)
 
 	exit_if_already_done(prefix, executed_path, args);
 
+	struct entry entry = parse_entry(args, basename(executed_path));
+	int libraries = directory_to_prefetch(&entry);
+
 	/* A removed working directory matters only to relative paths, which then do not exist. */
 	if (!getcwd(cwd, sizeof(cwd)))
 		strcpy(cwd, "/dev/null");
 	if (chdir("/") < 0)
 		die("enter", "/", "check its permissions");
 	char **environment = kept_environment();
+	struct fallback fallback = { fallback_program(), entry, environment, cwd };
 
-	prepare_fallback(args, basename(executed_path), environment, cwd);
+	if (fallback.program && *args && !strcmp(*args, HAND_OVER))
+		hand_over(&fallback, args + 1);
+	stay_beside_python(&fallback, libraries);
 
 	char *python = interpreter_in(bin);
 	char *fixed[] = {

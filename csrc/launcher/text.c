@@ -46,6 +46,11 @@ char **word_list(int capacity)
 	return allocated(calloc((size_t)capacity + 1, sizeof(char *)));
 }
 
+bool is_among(const char *word, const char *list)
+{
+	return !strchr(word, ' ') && strstr(list, formatted(" %s ", word));
+}
+
 char *first_line(const char *path)
 {
 	char head[PATH_MAX];

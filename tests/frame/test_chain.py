@@ -49,11 +49,11 @@ def test_the_config_is_read_once_and_the_cache_written_once(image, tmp_path):
     image.fuse_hooks()
     trace = tmp_path / "trace"
     image.hooks[0]["path"] = tool("strace")
-    image.hooks[0]["args"][:1] = ["strace", "-o", str(trace), str(CDI_HOOK)]
+    image.hooks[0]["args"][:1] = ["strace", "-fo", str(trace), str(CDI_HOOK)]
     assert image.loads("libcuda.so.1").cuda == 12090
     lines = trace.read_text().splitlines()
     assert sum("config.json" in line for line in lines) == 1
-    assert sum(line.startswith("rename") and "ld.so.cache" in line for line in lines) == 1
+    assert sum(" rename" in line and "ld.so.cache" in line for line in lines) == 1
 
 
 def chain(tree, text, **options):

@@ -11,7 +11,7 @@ CONFINEMENT, SANDBOX = "safety/test_confinement.py", "safety/test_sandbox.py"
 CRASHES, LIMITS = "safety/test_crashes.py", "safety/test_limits.py"
 LAUNCHER, STAGES = "frame/test_launcher.py", "frame/test_stages.py"
 FALLBACK, ADJACENT = "frame/test_fallback.py", "frame/test_adjacent_entries.py"
-LOAD = "compat/test_under_load.py"
+LOAD, PREFETCH = "compat/test_under_load.py", "frame/test_prefetch.py"
 CONTAINED = "contained and root and not rootless"
 
 # Guard: (source, its text, what replaces it, test file, pytest's -k, further changes).
@@ -94,6 +94,11 @@ GUARDS = {
         "chain.py", " or beneath.is_shared", "", ADJACENT, "shared_propagation"),
     "no receipt outlives its start": (
         "chain.py", ' or config.namespaces.get("mount") != ""', "", ADJACENT, "joined_mount"),
+    "prefetching stays in the root": (
+        "launcher/prefetch.c", "RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_XDEV", "0",
+        PREFETCH, "leads_it_out"),
+    "prefetching enters no volume": (
+        "launcher/prefetch.c", " | RESOLVE_NO_XDEV", "", PREFETCH, "no_volume"),
     "a layer's expansion is bounded": (
         "images/stream.py", "if size > self.limit:", "if False:", "images/test_layers.py",
         "oversized or totals"),
