@@ -5,6 +5,7 @@ The cold runs drop the whole machine's page cache.
 
 import argparse
 import contextlib
+import copy
 import os
 import random
 import shutil
@@ -12,9 +13,12 @@ import statistics
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from bench import chart, real_spec, scene
+import psutil
+
+from bench import chart, phases, real_spec, scene
 from tests.support.containers import enter_private_mount_namespace
 from tests.support.downloads import tool
 from tests.support.trees import CDI_HOOK, run
@@ -38,6 +42,7 @@ class Bench:
         self.hook, self.peer, self.baseline = hook, peer, baseline
         self.variants = self.entries_for(scene.CALLS)
         self.idle = {}  # Further variants, whose entries change nothing in the container.
+        self.timed = {}  # A further variant, which reports its phases.
         # Keeps the hooks' log, state and settings out of this machine's /run and /etc.
         enter_private_mount_namespace()
         run("mount", "-t", "tmpfs", "none", "/run")
@@ -57,9 +62,8 @@ class Bench:
     def container(self, extra, variant):
         self.count += 1
         bundle = self.scratch / str(self.count)
-        self.images.append(
-            scene.fresh_container(bundle, extra, (self.variants | self.idle)[variant])
-        )
+        entries = copy.deepcopy((self.variants | self.idle | self.timed)[variant])
+        self.images.append(scene.fresh_container(bundle, extra, entries))
         return self.images[-1]
 
     def close(self):
@@ -100,7 +104,7 @@ class Bench:
         return self.added_milliseconds(lambda v: self.seconds(extra, v, **options), rounds)
 
     def fixed_costs(self, rounds):
-        """What a start on minbase pays before any work, beside the reference in the same rounds."""
+        """What a start on minbase pays before any work, beside whole starts in the same rounds."""
         python = Path(self.hook).with_name("python3")
         bare_python = ["-I", "-S", "-c", "import posix; posix._exit(0)"]
         self.idle = {
@@ -108,8 +112,17 @@ class Bench:
             "cdi-hook noop": scene.separate_entries([["noop"]], self.hook),
             "four entries of /bin/true": scene.separate_entries([[]] * 4, "/bin/true"),
         }
-        variants = [BARE, self.reference, *self.idle]
+        variants = [BARE, self.reference, SEPARATE, *self.idle]
         return self.added_milliseconds(lambda v: self.seconds(0, v), rounds, variants)
+
+    def profile(self, rounds):
+        """By case, the milliseconds of each phase of the process that runs separate entries."""
+        timed = phases.TimedInstallation(self.hook, self.scratch / "timed")
+        self.timed = {"timed": scene.separate_entries(scene.CALLS, timed.hook)}
+        return {
+            name: timed.milliseconds(partial(self.seconds, extra, "timed", cold=cold), rounds)
+            for name, (extra, cold) in CASES.items()
+        }
 
     def with_real_spec(self, rounds):
         starts = (rounds + 1) * len(self.variants)
@@ -162,6 +175,13 @@ def ratio(samples, others):
     return statistics.median(samples) / statistics.median(others)
 
 
+def print_steal_time(before):
+    """A virtual machine's neighbours widen the quartiles, and can move the shares."""
+    now = psutil.cpu_times()
+    busy = now.user + now.system - before.user - before.system
+    print(f"\nSteal time was {(now.steal - before.steal) / busy:.0%} of the CPU time used.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="an nvidia-cdi-hook; else the baseline is `ldconfig -r`")
@@ -179,6 +199,7 @@ def main():
         baseline = arguments.baseline and os.path.abspath(arguments.baseline)
         bench = Bench(Path(scratch), os.path.abspath(arguments.hook), peer, baseline)
         stack.callback(bench.close)
+        stack.callback(print_steal_time, psutil.cpu_times())
         added = {
             name: bench.in_synthetic_scene(extra, arguments.rounds, cold=cold)
             for name, (extra, cold) in CASES.items()
@@ -187,7 +208,8 @@ def main():
         if REAL_SPEC in (arguments.only or [REAL_SPEC]):
             added[REAL_SPEC] = bench.with_real_spec(arguments.rounds)
         if not arguments.only:
-            added[f"{AT_ONCE} at once, +1,000"] = bench.in_synthetic_scene(1000, 3, at_once=AT_ONCE)
+            batches = bench.in_synthetic_scene(1000, max(arguments.rounds // 7, 3), at_once=AT_ONCE)
+            added[f"{AT_ONCE} at once, +1,000"] = batches
         cells = {name: {v: spread(s) for v, s in case.items()} for name, case in added.items()}
         print_table("Added ms: median (quartiles)", cells)
 
@@ -212,7 +234,8 @@ def main():
             arguments.chart.write_text(chart.svg(shares, bench.reference))
 
         if not arguments.only:
-            variants = [variant for variant in bench.variants if variant != BARE]
+            # Under `time`, separate entries would not recognize each other and share a process.
+            variants = [v for v in bench.variants if v != BARE and not v.startswith(SEPARATE)]
             memory = {
                 name: {
                     variant: f"{bench.peak_megabytes(extra, variant):.0f}" for variant in variants
@@ -225,6 +248,12 @@ def main():
             shares = {v: f"{ratio(s, costs[bench.reference]):.2f}" for v, s in costs.items()}
             cells = {"Added ms": {v: spread(s) for v, s in costs.items()}, "Share": shares}
             print_table("Fixed costs on minbase", cells)
+            if phases.bundle_loader(bench.hook):
+                cells = {
+                    name: {phase: f"{ms:.1f}" for phase, ms in case.items()}
+                    for name, case in bench.profile(arguments.rounds).items()
+                }
+                print_table("Phases in ms", cells)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,65 @@
+"""Time the phases of one hook process. phases.py appends this file to a copy of bundle.py.
+
+It imports nothing that a hook would not, since that would change what is measured.
+"""
+
+import _frozen_importlib
+import marshal
+import posix
+import time
+
+PYTHON, STANDARD, OURS = "Python's start", "`os`, `_json`, `struct` and cffi", "Our own modules"
+CHOICE, SURVEY = "Choosing libcuda, with the probe", "Listing directories and reading links"
+READING, CACHE = "Reading the new libraries", "Reading, merging and encoding the cache"
+CHANGES, REST = "Changing the container's files", "The rest"
+PHASES = (PYTHON, STANDARD, OURS, CHOICE, SURVEY, READING, CACHE, CHANGES, REST)
+
+# A function's time counts for its phase, less the time of any other one here that it calls.
+FUNCTIONS = {
+    "cdi_hooks.hooks.enable_cuda_compat": {"EnableCudaCompat.plan_with": CHOICE},
+    "cdi_hooks.ldcache.loaders": {"Loaders.plan": CACHE, "Loaders.scan_ahead": CACHE},
+    "cdi_hooks.ldcache.oldcache": {"OldCache.__init__": CACHE},
+    "cdi_hooks.ldcache.scanner": {"Scanner._scan": SURVEY},
+    "cdi_hooks.ldcache.scan": {"_identify": READING},
+    "cdi_hooks.execute": {"Executor._apply": CHANGES},
+}
+
+
+class Stopwatch:
+    def __init__(self, report):
+        self._report = report
+        self._seconds = dict.fromkeys(PHASES, 0.0) | {PYTHON: time.process_time()}
+        self._phase, self._since = REST, time.perf_counter()
+        self._load, self._exit = _frozen_importlib._find_and_load, posix._exit
+        _frozen_importlib._find_and_load, posix._exit = self._timed_import, self._report_and_exit
+
+    def _switch_to(self, phase):
+        now, earlier = time.perf_counter(), self._phase
+        self._seconds[earlier] += now - self._since
+        self._phase, self._since = phase, now
+        return earlier
+
+    def _timed(self, function, phase):
+        def call(*args, **options):
+            earlier = self._switch_to(phase)
+            try:
+                return function(*args, **options)
+            finally:
+                self._switch_to(earlier)
+
+        return call
+
+    def _timed_import(self, name, importer):
+        is_ours = name.startswith("cdi_hooks") and not name.endswith("._syscalls")
+        module = self._timed(self._load, OURS if is_ours else STANDARD)(name, importer)
+        for dotted, phase in FUNCTIONS.get(name, {}).items():
+            class_name, _, function = dotted.rpartition(".")
+            owner = getattr(module, class_name) if class_name else module
+            setattr(owner, function, self._timed(getattr(owner, function), phase))
+        return module
+
+    def _report_and_exit(self, status):
+        self._switch_to(REST)
+        with open(self._report, "wb") as file:
+            marshal.dump(self._seconds, file)
+        self._exit(status)
