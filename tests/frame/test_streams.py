@@ -31,10 +31,12 @@ def test_a_full_standard_output(tree):
 @pytest.mark.parametrize("module", ["argparse", "yaml", "cdi_hooks.cdi.adopt"])
 def test_ctrl_c_while_the_commands_load(tmp_path, module):
     script = f"""if True:
-        import os, runpy, sys
+        import os, runpy, signal, sys
+        # A test run that was started in the background passes an ignored SIGINT on to us.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         def interrupt(event, args):
             if event == "import" and args[0] == "{module}":
-                os.kill(os.getpid(), 2)
+                os.kill(os.getpid(), signal.SIGINT)
         sys.addaudithook(interrupt)
         sys.argv = ["cdi-hookctl", "spec", "adopt", "--spec-dir", "{tmp_path}"]
         runpy.run_path("{CDI_HOOKCTL}", run_name="__main__")
